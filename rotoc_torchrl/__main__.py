@@ -1,0 +1,4 @@
+from rotoc_torchrl.cli import main
+
+if __name__ == "__main__":
+    main()

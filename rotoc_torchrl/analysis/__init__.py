@@ -1,0 +1,1 @@
+"""Statistics, reports and probes of finished runs."""

@@ -1,0 +1,1 @@
+"""What each subcommand of `rotoc` does, one module each."""

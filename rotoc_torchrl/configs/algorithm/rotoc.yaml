@@ -1,0 +1,16 @@
+# @package _global_
+defaults:
+  - sac
+
+algorithm: rotoc
+chunk_length: ${preset:2,3,2}
+
+agent:
+  _target_: rotoc_torchrl.agents.rotoc.ROTOCAgent
+  latent_dim: ${preset:50,50,8}
+  kl_weight: 0.1
+  infonce_weight: 1.0
+  intrinsic_weight: 0.001
+  gaussian_head: softplus
+  aux_lr: ${preset:1.0e-4,5.0e-4,1.0e-3}
+  aux_encoder_lr: ${agent.aux_lr}

@@ -1,0 +1,98 @@
+"""What the agent sees: a simulator's frames, with a background, stacked."""
+
+from typing import get_args
+
+from torchrl.envs import CatFrames, Compose, EnvBase, InitTracker, TransformedEnv
+
+from rotoc_torchrl.envs.backgrounds import Background, NoiseBackground, VideoBackground
+from rotoc_torchrl.envs.clips import Source
+from rotoc_torchrl.envs.control import ControlEnv
+from rotoc_torchrl.errors import RotocError, unknown
+from rotoc_torchrl.seeding import derive_seed
+from rotoc_torchrl.tasks import EPISODE_STEPS, Setting, task_defaults
+
+
+class PixelEnv(TransformedEnv):
+    """A simulator of uint8 `[3, H, W]` frames under a background, with `frame_stack` stacked.
+
+    Unlike a plain `TransformedEnv`, `set_seed` reaches the background too.
+    """
+
+    def __init__(
+        self, simulator: EnvBase, background: Background | None = None, frame_stack: int = 3
+    ) -> None:
+        steps = [] if background is None else [background]
+        stack = CatFrames(frame_stack, dim=-3, in_keys=["pixels"])
+        super().__init__(simulator, Compose(*steps, stack, InitTracker()))
+
+    @property
+    def background(self) -> Background | None:
+        first = self.transform[0]
+        return first if isinstance(first, Background) else None
+
+    def set_seed(self, seed: int | None = None, static_seed: bool = False) -> int | None:
+        if seed is not None and self.background is not None:
+            self.background.set_seed(derive_seed(seed, "background"))
+        return super().set_seed(seed, static_seed=static_seed)
+
+    def restart(self, seed: int) -> None:
+        """Make the coming episodes depend on `seed` alone. A video keeps its pool of frames."""
+        self.base_env.set_seed(seed)
+        if self.background is not None:
+            self.background.restart(derive_seed(seed, "background"))
+
+
+def make_background(
+    setting: str,
+    videos: Source | None = None,
+    video_pool: int = 1000,
+    video_redraw: bool = False,
+) -> Background | None:
+    """The transform of a setting. `"standard"` has none."""
+    if setting not in get_args(Setting):
+        raise unknown("setting", setting, get_args(Setting))
+    if setting == "video":
+        if videos is None:
+            raise RotocError("setting=video needs clips: add videos=<file, folder, glob or davis>")
+        return VideoBackground(videos, pool_size=video_pool, redraw=video_redraw)
+    if videos is not None:
+        raise RotocError(f"clips were given, but setting={setting} shows none: add setting=video")
+    return NoiseBackground() if setting == "noise" else None
+
+
+def make_env(
+    task: str = "cartpole_swingup",
+    setting: str = "standard",
+    videos: Source | None = None,
+    seed: int | None = None,
+    *,
+    action_repeat: int | None = None,
+    image_size: int = 84,
+    frame_stack: int = 3,
+    episode_steps: int = EPISODE_STEPS,
+    shadows: bool = True,
+    video_pool: int = 1000,
+    video_redraw: bool = False,
+) -> PixelEnv:
+    """A dm_control suite task under the paper's protocol: `"pixels"` is uint8 `[9, 84, 84]`.
+
+    Args:
+        task: `domain_task`, such as `"walker_walk"`.
+        setting: `"standard"`, `"noise"` or `"video"`.
+        videos: the clips of the video setting; see `VideoBackground`.
+        seed: seeds the task and the background.
+        action_repeat: defaults to the paper's for its six tasks, and to 2 for the others.
+        image_size: the side of a frame.
+        frame_stack: frames per observation.
+        episode_steps: the time limit, in simulator steps.
+        shadows: draw shadows and reflections, which take most of a software render.
+        video_pool: frames that the video background keeps.
+        video_redraw: start each episode at a newly drawn place in the pool.
+    """
+    background = make_background(setting, videos, video_pool, video_redraw)
+    repeat = task_defaults(task).action_repeat if action_repeat is None else action_repeat
+    simulator = ControlEnv(task, repeat, image_size, episode_steps, shadows)
+    env = PixelEnv(simulator, background, frame_stack)
+    if seed is not None:
+        env.set_seed(seed)
+    return env

@@ -1,0 +1,16 @@
+"""Errors that the user can act on. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RotocError(ValueError):
+    """Bad input, or a run that cannot go on. The message names the cause."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> RotocError:
+    """An error for a misspelt name that offers the nearest known one."""
+    known = sorted(known)
+    nearest = get_close_matches(name, known, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+    return RotocError(f"unknown {kind} {name!r}. {hint}")

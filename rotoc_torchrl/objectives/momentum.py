@@ -1,0 +1,112 @@
+"""What the representation losses share: an online encoder and its momentum copy."""
+
+from dataclasses import dataclass
+
+import torch
+from tensordict import NestedKey, TensorDictBase, TensorDictParams, unravel_key
+from tensordict.nn import TensorDictModuleBase
+from torch import Tensor
+from torchrl.objectives import LossModule
+
+from rotoc_torchrl.errors import RotocError, unknown
+
+REDUCTIONS = ("mean", "sum", "none")
+
+
+class MomentumEncoderLoss(LossModule):
+    """Holds an encoder and a target copy that `SoftUpdate` moves.
+
+    A subclass writes `feature_loss`. Calling the module encodes the batch first; an agent that
+    has the features already calls `feature_loss` itself. On its own, this class is the momentum
+    encoder of plain SAC.
+
+    Args:
+        encoder: any TensorDict module with one out key.
+        reduction: `"mean"`, `"sum"` or `"none"`.
+    """
+
+    @dataclass
+    class _AcceptedKeys:
+        """The keys that `set_keys` can change.
+
+        Attributes:
+            action: the action, at the root.
+            intrinsic_reward: written under `"next"`.
+        """
+
+        action: NestedKey = "action"
+        intrinsic_reward: NestedKey = "intrinsic_reward"
+
+    default_keys = _AcceptedKeys
+    tensor_keys: _AcceptedKeys
+
+    encoder: TensorDictModuleBase
+    encoder_params: TensorDictParams
+    target_encoder_params: TensorDictParams
+
+    def __init__(self, encoder: TensorDictModuleBase, *, reduction: str = "mean") -> None:
+        super().__init__()
+        out_keys = getattr(encoder, "out_keys", None)
+        if out_keys is None or len(out_keys) != 1:
+            found = type(encoder).__name__ if out_keys is None else f"out keys {out_keys}"
+            raise RotocError(
+                f"expected a TensorDictModule with one out key as encoder, got {found}"
+            )
+        if reduction not in REDUCTIONS:
+            raise unknown("reduction", reduction, REDUCTIONS)
+        self.reduction = reduction
+        self.feature_key: NestedKey = out_keys[0]
+        self.convert_to_functional(encoder, "encoder", create_target_params=True)
+
+    @property
+    def in_keys(self) -> list[NestedKey]:
+        next_keys = [unravel_key(("next", key)) for key in self.encoder.in_keys]
+        return [*self.encoder.in_keys, self.tensor_keys.action, *next_keys]
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Encode s with the online encoder and s' with the target, then apply `feature_loss`."""
+        missing = [key for key in self.in_keys if tensordict.get(key, None) is None]
+        if missing:
+            raise KeyError(f"{type(self).__name__} reads {self.in_keys}; the batch lacks {missing}")
+        encoded = tensordict.copy()
+        encoded[self.feature_key] = self.encoder(encoded.select(*self.encoder.in_keys))[
+            self.feature_key
+        ]
+        encoded["next", self.feature_key] = self.target_features(encoded["next"])
+        terms = self.feature_loss(encoded)
+        reward_key = ("next", self.tensor_keys.intrinsic_reward)
+        if (reward := encoded.get(reward_key, None)) is not None:
+            tensordict.set(reward_key, reward)
+        return terms
+
+    def feature_loss(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """The loss, from online features at the root and target features under `"next"`."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def target_features(self, observations: TensorDictBase) -> Tensor:
+        """φ_m(s), without gradient."""
+        with self.target_encoder_params.to_module(self.encoder, preserve_module_state=False):
+            return self.encoder(observations.select(*self.encoder.in_keys))[self.feature_key]
+
+    @torch.no_grad()
+    def _call_target(self, name: str, *inputs: Tensor) -> Tensor:
+        """Run the momentum copy of the TensorDictModule `name` on tensors."""
+        module = getattr(self, name)
+        with getattr(self, f"target_{name}_params").to_module(module, preserve_module_state=False):
+            return module.module(*inputs)
+
+    def _read(self, tensordict: TensorDictBase, key: NestedKey, size: int) -> Tensor:
+        """The entry `key`, checked to be one float vector of `size` per transition."""
+        value = tensordict.get(key, None)
+        if value is None:
+            raise KeyError(f"{type(self).__name__} reads {key!r}, which the batch lacks")
+        expected = [*tensordict.batch_size, size]
+        dtype = next(self.parameters()).dtype
+        autocast = value.is_floating_point() and torch.is_autocast_enabled(value.device.type)
+        if list(value.shape) != expected or not (value.dtype == dtype or autocast):
+            raise RotocError(
+                f"{type(self).__name__} expected {key!r} to be {dtype} {expected}, "
+                f"got {value.dtype} {list(value.shape)}"
+            )
+        return value

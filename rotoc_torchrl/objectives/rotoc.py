@@ -1,0 +1,154 @@
+"""ROTOC's loss: two lower bounds on the total correlation of a rollout."""
+
+import torch
+from tensordict import TensorDict, TensorDictBase, TensorDictParams
+from tensordict.nn import TensorDictModule, TensorDictModuleBase
+from torch import Tensor, nn
+
+from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.modules import heads
+from rotoc_torchrl.objectives.bounds import bilinear_infonce, gaussian_kl
+from rotoc_torchrl.objectives.momentum import MomentumEncoderLoss
+
+
+class ROTOCLoss(MomentumEncoderLoss):
+    """The auxiliary loss of "Rollout Total Correlation for Deep Reinforcement Learning" (Eq. 7).
+
+    For each transition, with `m` marking a momentum copy:
+
+        z ~ g(φ(s)),  z' ~ g_m(φ_m(s'))
+        loss_infonce = InfoNCE(f(d(z, a)), f_m(z'))
+        loss_kl      = kl_weight · KL(g_m(φ_m(s')) ‖ q(z, a))
+
+    The batch may have any shape, usually `[B, L]` chunks; all its transitions are each other's
+    negatives. The call writes each transition's InfoNCE loss to `("next", "intrinsic_reward")`,
+    detached and unscaled. It also returns the detached metrics `infonce`, `infonce_chance` and
+    `kl`. `SoftUpdate(loss, tau=0.05)` moves φ_m, g_m and f_m.
+
+    Args:
+        encoder: φ, any TensorDict module with one out key. It is trained in place.
+        feature_dim: the size of the encoder's output.
+        action_dim: the size of an action.
+        latent_dim: the size of z.
+        hidden_dim: the width of g, q and f.
+        kl_weight: the paper's α. At 0 the term and the transition model are left out.
+        infonce_weight: at 0 the term, its heads and the intrinsic reward are left out.
+        gaussian_head: how g and q turn outputs into a mean and a standard deviation.
+        reduction: `"mean"`, `"sum"` or `"none"`.
+
+    Examples:
+        >>> import torch
+        >>> from tensordict import TensorDict
+        >>> from tensordict.nn import TensorDictModule
+        >>> from torchrl.objectives import SoftUpdate
+        >>> encoder = TensorDictModule(torch.nn.Linear(7, 5), ["observation"], ["features"])
+        >>> loss = ROTOCLoss(encoder, feature_dim=5, action_dim=2)
+        >>> momentum = SoftUpdate(loss, tau=0.05)
+        >>> chunks = TensorDict(
+        ...     observation=torch.randn(8, 2, 7),
+        ...     action=torch.randn(8, 2, 2),
+        ...     next={"observation": torch.randn(8, 2, 7)},
+        ...     batch_size=[8, 2],
+        ... )
+        >>> out = loss(chunks)
+        >>> (out["loss_infonce"] + out["loss_kl"]).backward()
+        >>> momentum.step()
+        >>> chunks["next", "intrinsic_reward"].shape
+        torch.Size([8, 2, 1])
+    """
+
+    stochastic_encoder: TensorDictModule
+    stochastic_encoder_params: TensorDictParams
+    target_stochastic_encoder_params: TensorDictParams
+    prediction_head: TensorDictModule
+    prediction_head_params: TensorDictParams
+    target_prediction_head_params: TensorDictParams
+
+    def __init__(
+        self,
+        encoder: TensorDictModuleBase,
+        feature_dim: int,
+        action_dim: int,
+        *,
+        latent_dim: int = 50,
+        hidden_dim: int = 1024,
+        kl_weight: float = 0.1,
+        infonce_weight: float = 1.0,
+        gaussian_head: heads.GaussianKind = "softplus",
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(encoder, reduction=reduction)
+        if min(kl_weight, infonce_weight) < 0 or not (kl_weight or infonce_weight):
+            raise RotocError("kl_weight and infonce_weight must be at least 0, and one above 0")
+        self.feature_dim = feature_dim
+        self.action_dim = action_dim
+        self.kl_weight = kl_weight
+        self.infonce_weight = infonce_weight
+
+        def head() -> nn.Module:
+            return heads.GaussianHead(latent_dim, gaussian_head)
+
+        device = self._default_device
+        stochastic = heads.make_stochastic_encoder(feature_dim, latent_dim, hidden_dim, head())
+        self.convert_to_functional(
+            stochastic.to(device), "stochastic_encoder", create_target_params=True
+        )
+        if kl_weight:
+            transition = heads.make_transition_model(latent_dim, action_dim, hidden_dim, head())
+            self.transition_model = transition.to(device)
+        if infonce_weight:
+            self.projection_head = heads.make_projection_head(latent_dim, action_dim).to(device)
+            prediction = heads.make_prediction_head(latent_dim, hidden_dim)
+            self.convert_to_functional(
+                prediction.to(device), "prediction_head", create_target_params=True
+            )
+            self.score_weight = nn.Parameter(torch.rand(latent_dim, latent_dim).to(device))
+
+    @property
+    def out_keys(self) -> list[str]:
+        metrics = ["infonce", "infonce_chance"] * bool(self.infonce_weight)
+        return ["loss_infonce", "loss_kl", *metrics, *["kl"] * bool(self.kl_weight)]
+
+    def feature_loss(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """The loss, from online features at the root and target features under `"next"`."""
+        features = self._read(tensordict, self.feature_key, self.feature_dim)
+        next_features = self._read(tensordict, ("next", self.feature_key), self.feature_dim)
+        action = self._read(tensordict, self.tensor_keys.action, self.action_dim)
+
+        latent = _sample(*self.stochastic_encoder.module(features))
+        next_loc, next_scale = self._call_target("stochastic_encoder", next_features)
+
+        infonce = kl = features.new_zeros(tensordict.batch_size)
+        metrics = {}
+        if self.infonce_weight:
+            queries = self.prediction_head.module(self.projection_head.module(latent, action))
+            keys = self._call_target("prediction_head", _sample(next_loc, next_scale))
+            valid = self._valid(tensordict, infonce)
+            infonce = bilinear_infonce(queries, keys, self.score_weight, valid)
+            tensordict["next", self.tensor_keys.intrinsic_reward] = infonce.detach().unsqueeze(-1)
+            pool = torch.ones_like(infonce) if valid is None else valid.to(infonce.dtype)
+            metrics["infonce"] = self._metric(infonce, tensordict)
+            metrics["infonce_chance"] = pool.sum().log()
+        if self.kl_weight:
+            kl = gaussian_kl(next_loc, next_scale, *self.transition_model.module(latent, action))
+            metrics["kl"] = self._metric(kl, tensordict)
+
+        return TensorDict(
+            loss_infonce=self._reduce_loss(self.infonce_weight * infonce, tensordict),
+            loss_kl=self._reduce_loss(self.kl_weight * kl, tensordict),
+            **metrics,
+        )
+
+    def _metric(self, values: Tensor, tensordict: TensorDictBase) -> Tensor:
+        return self._reduce_loss(values.detach(), tensordict, reduction="mean")
+
+    def _valid(self, tensordict: TensorDictBase, like: Tensor) -> Tensor | None:
+        """Which transitions are real, where the sampler padded its slices."""
+        masks = [tensordict.get(key, None) for key in self._loss_mask_keys()]
+        found = [self._expand_loss_mask(mask, like) for mask in masks if mask is not None]
+        return torch.stack(found).all(0) if found else None
+
+
+def _sample(loc: Tensor, scale: Tensor) -> Tensor:
+    """A reparameterised draw. A probabilistic module would return its mean inside a loss."""
+    return loc + scale * torch.randn_like(loc)

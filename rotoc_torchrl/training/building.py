@@ -1,0 +1,101 @@
+"""The parts of a run, built from its configuration."""
+
+import pkgutil
+from typing import Any
+
+import psutil
+import torch
+
+from rotoc_torchrl.agents import Agent, Context
+from rotoc_torchrl.envs import PixelEnv
+from rotoc_torchrl.envs.pixels import make_background
+from rotoc_torchrl.envs.rendering import choose_backend
+from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.replay import FrameReplay
+from rotoc_torchrl.seeding import derive_seed
+from rotoc_torchrl.training.config import RunConfig
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        raise RotocError(
+            f"device={name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs: "
+            "use device=cpu or device=auto"
+        )
+    return torch.device("cuda", index)
+
+
+def pick_precision(name: str, device: torch.device) -> str:
+    """`auto` is bfloat16 on a CPU that has instructions for it, and float32 anywhere else."""
+    if name != "auto":
+        return name
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if native else "float32"
+
+
+def locate(path: str, key: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise RotocError(f"cannot import {key}={path}: {error}") from None
+
+
+def agent_settings(config: RunConfig) -> tuple[type[Agent], Any]:
+    """The agent's class, and its settings checked against that class's schema."""
+    values = dict(config.agent)
+    target = str(values.pop("_target_", None))
+    kind = locate(target, "agent._target_")
+    if not (isinstance(kind, type) and issubclass(kind, Agent)):
+        raise RotocError(f"agent._target_={target} is not a subclass of rotoc_torchrl.agents.Agent")
+    return kind, kind.Settings.parse(values, prefix="agent.")
+
+
+def build_agent(
+    config: RunConfig, action_dim: int, device: torch.device, precision: str = "float32"
+) -> Agent:
+    kind, settings = agent_settings(config)
+    shape = (3 * config.frame_stack, config.image_size, config.image_size)
+    with device:
+        return kind(
+            settings, Context(shape, action_dim, config.chunk_length, getattr(torch, precision))
+        )
+
+
+def build_env(config: RunConfig, device: torch.device, evaluation: bool = False) -> PixelEnv:
+    videos = config.evaluation_videos if evaluation else config.videos
+    if videos:
+        _require_memory(config, "video_pool", 2 * config.video_pool, torch.device("cpu"))
+    background = make_background(config.setting, videos, config.video_pool, config.video_redraw)
+    if device.type == "cuda":
+        choose_backend(device.index)
+    simulator = locate(config.simulator, "simulator")(
+        config.task, config.action_repeat, config.image_size, config.episode_steps, config.shadows
+    )
+    env = PixelEnv(simulator, background, config.frame_stack)
+    env.set_seed(derive_seed(config.seed, "evaluation" if evaluation else "training"))
+    return env
+
+
+def build_replay(config: RunConfig, device: torch.device) -> FrameReplay:
+    decisions = -(-config.steps // config.action_repeat)
+    used = min(config.replay_capacity, decisions)
+    _require_memory(
+        config, "replay_capacity", FrameReplay.rows_for(used, config.episode_length), device
+    )
+    # A short run gets a smaller ring, which it cannot fill even with episodes of one step.
+    rows = min(FrameReplay.rows_for(config.replay_capacity, config.episode_length), 2 * decisions)
+    return FrameReplay(rows, config.batch_size, config.chunk_length, config.frame_stack, device)
+
+
+def _require_memory(config: RunConfig, key: str, frames: int, device: torch.device) -> None:
+    needed = frames * 3 * config.image_size**2
+    on_gpu = device.type == "cuda"
+    free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
+    if needed > free:
+        raise RotocError(
+            f"{key}={getattr(config, key)} needs {needed / 1e9:.1f} GB on {device}, "
+            f"and {free / 1e9:.1f} GB are free: lower it"
+        )

@@ -1,0 +1,123 @@
+"""From `key=value` overrides to a checked `RunConfig`, through Hydra."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from hydra import compose, initialize_config_module
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rotoc_torchrl.errors import RotocError, unknown
+from rotoc_torchrl.tasks import task_defaults
+from rotoc_torchrl.training.config import Preset, RunConfig, flatten
+
+CONFIG_MODULE = "rotoc_torchrl.configs"
+PATH_KEYS = ("videos", "eval_videos", "run_dir")
+PRESETS = get_args(Preset)
+
+
+def _by_preset(*values: Any, _root_: DictConfig) -> Any:
+    return values[PRESETS.index(_root_.preset)]
+
+
+for _name, _resolver in {
+    "preset": _by_preset,
+    "times": lambda a, b: a * b,
+    "task_action_repeat": lambda task: task_defaults(task).action_repeat,
+    "task_batch_size": lambda task: task_defaults(task).batch_size,
+}.items():
+    OmegaConf.register_new_resolver(_name, _resolver, replace=True)
+
+
+def compose_config(overrides: Sequence[str] = (), config_dir: str | None = None) -> RunConfig:
+    """The run that `rotoc train <overrides>` describes.
+
+    Args:
+        config_dir: a folder of further Hydra configs, such as `algorithm/mine.yaml`.
+    """
+    overrides = [*search_path(config_dir), *map(quote_path, overrides)]
+    with hydra_context():
+        try:
+            return resolve(compose("config", overrides))
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
+            raise _explain(error, overrides) from None
+
+
+def resolve(tree: DictConfig) -> RunConfig:
+    if tree.preset not in PRESETS:
+        raise unknown("preset", str(tree.preset), PRESETS)
+    values: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+    return RunConfig.parse(values)
+
+
+def read_overrides(path: Path) -> list[str]:
+    """The settings of a YAML file, such as a run's `config.yaml`, as overrides."""
+    return [f"{key}={_literal(value)}" for key, value in flatten(read_yaml(path)).items()]
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise RotocError(f"cannot read {path}: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise RotocError(f"cannot read {path}: expected lines of `key: value`")
+    return values
+
+
+def quote_path(override: str) -> str:
+    """Let a path hold what Hydra's grammar would not take: spaces, commas, any script."""
+    key, _, value = override.partition("=")
+    is_literal = value == "null" or re.fullmatch(r"\[.*\]|'.*'|\".*\"", value)
+    return f"{key}={_literal(value)}" if key in PATH_KEYS and not is_literal else override
+
+
+def search_path(config_dir: str | None) -> list[str]:
+    if config_dir is None:
+        return []
+    if not Path(config_dir).is_dir():
+        raise RotocError(f"--config-dir {config_dir} is not a folder")
+    return [f"hydra.searchpath=[{_literal(f'file://{Path(config_dir).resolve()}')}]"]
+
+
+@contextmanager
+def hydra_context() -> Iterator[None]:
+    """Our config search path, even inside a caller's own Hydra application."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_literal, value))}]"
+    if isinstance(value, str):
+        return QuotedString(value, Quote.single).with_quotes()
+    return "null" if value is None else str(value)
+
+
+def _explain(error: Exception, overrides: Sequence[str]) -> RotocError:
+    message = str(error)
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return unknown(group, name, error.options)
+    if isinstance(error, OverrideParseException):
+        return RotocError(f"cannot read {error.override!r}: expected key=value")
+    if key := re.match(r"Could not override '(.+?)'", message):
+        choices = [item for item in overrides if re.match(r"algorithm=|hydra\.searchpath=", item)]
+        known: Any = OmegaConf.to_container(compose("config", choices))
+        return unknown("key", key[1], flatten(known))
+    if listed := re.match(r"Ambiguous value for argument '(.+)'", message):
+        return RotocError(f"{listed[1]} lists several values: add -m to run a sweep")
+    return RotocError(" ".join(message.split("\n")[:2]))

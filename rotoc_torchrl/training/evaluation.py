@@ -1,0 +1,69 @@
+"""The evaluation protocol: whole episodes, without exploration or augmentation."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.envs import ExplorationType, set_exploration_type
+
+from rotoc_torchrl.envs import PixelEnv, make_env
+from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.training.process import private_generators
+
+Policy = Callable[[TensorDictBase], TensorDictBase]
+
+
+def evaluate(
+    policy: Policy,
+    task: str = "cartpole_swingup",
+    setting: str = "standard",
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    **env_options: Any,
+) -> list[float]:
+    """The return of each of `episodes` episodes, for any TorchRL policy.
+
+    The policy runs in TorchRL's deterministic mode, on the device of its parameters. The same
+    seed gives the same episodes, and the global generators are left as they were.
+
+    Args:
+        env_options: further arguments of `make_env`, such as `videos` or `image_size`.
+    """
+    if episodes < 1:
+        raise RotocError(f"episodes must be at least 1, got {episodes}")
+    env = make_env(task, setting, seed=seed, **env_options)
+    try:
+        return run_episodes(env, policy, episodes, seed)
+    finally:
+        env.close()
+
+
+def run_episodes(
+    env: PixelEnv,
+    policy: Policy,
+    episodes: int,
+    seed: int,
+    on_frame: Callable[[Tensor], object] = lambda frame: None,
+) -> list[float]:
+    """Returns that depend on the policy and `seed` alone. `on_frame` sees each `[3, H, W]` frame."""
+    parameters: Iterator[Tensor] = getattr(policy, "parameters", lambda: iter(()))()
+    device = next(parameters, torch.empty(0)).device
+    returns = []
+    with (
+        torch.no_grad(),
+        set_exploration_type(ExplorationType.DETERMINISTIC),
+        private_generators(seed, device),
+    ):
+        env.restart(seed)
+        for _ in range(episodes):
+            state, total = env.reset(), 0.0
+            while not state["done"].item():
+                on_frame(state["pixels"][-3:])
+                transition = env.step(policy(state.to(device)).cpu())
+                total += transition["next", "reward"].item()
+                state = env.step_mdp(transition)
+            returns.append(total)
+    return returns

@@ -1,0 +1,101 @@
+"""State of the whole process: the allocator, the global generators and stop signals."""
+
+import ctypes
+import platform
+import random
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def tune_allocator() -> None:
+    """Make glibc keep freed memory, so that each update does not fault its activations in again.
+
+    This changes the whole process, so only entry points call it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def seed_generators(seed: int, device: torch.device) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+def generator_states(device: torch.device) -> dict[str, Any]:
+    _, numpy_key, *numpy_rest = np.random.get_state()
+    return {
+        "python": random.getstate(),
+        "numpy": [np.asarray(numpy_key).tolist(), *numpy_rest],
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+    }
+
+
+def restore_generators(states: dict[str, Any], device: torch.device) -> None:
+    version, key, gauss = states["python"]
+    random.setstate((version, tuple(key), gauss))
+    np.random.set_state(("MT19937", *states["numpy"]))
+    torch.set_rng_state(states["torch"].clone())
+    if device.type == "cuda" and states["cuda"] is not None:
+        torch.cuda.set_rng_state(states["cuda"].clone(), device)
+
+
+@contextmanager
+def private_generators(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators for a while, then put them back as they were."""
+    states = generator_states(device)
+    seed_generators(seed, device)
+    try:
+        yield
+    finally:
+        restore_generators(states, device)
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the run. Its checkpoint is up to date."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+@dataclass
+class StopRequest:
+    signal_number: int | None = None
+
+    def check(self) -> None:
+        if self.signal_number is not None:
+            raise Stopped(self.signal_number)
+
+
+@contextmanager
+def deferred_signals() -> Iterator[StopRequest]:
+    """Hold SIGINT and SIGTERM until the loop reaches a point from which it can resume."""
+    request = StopRequest()
+
+    def remember(signal_number: int, frame: object) -> None:
+        request.signal_number = signal_number
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    previous = {number: signal.signal(number, remember) for number in numbers}
+    try:
+        yield request
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
