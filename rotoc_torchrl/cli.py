@@ -1,6 +1,7 @@
 """The `rotoc` command. A subcommand's module loads only when it runs, so help is instant."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -94,5 +95,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags, words = parser.parse_known_args(argv)
     if stray := [word for word in words if word.startswith("-")]:
         parser.error(f"unknown option {stray[0]}; settings are written key=value")
+    os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
     with plain_errors():
         import_module(f"rotoc_torchrl.commands.{flags.command}").run(words, flags)

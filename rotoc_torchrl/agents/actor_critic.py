@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import PositiveFloat, PositiveInt, field_validator
 from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModule, TensorDictModuleBase, TensorDictSequential
 from torch import Tensor, nn
 from torchrl.objectives import SoftUpdate
 
@@ -72,18 +73,26 @@ class SoftActorCritic(nn.Module):
         self.actor_optimizer = Adam([self.actor], settings.actor_lr)
         self.temperature_optimizer = Adam([self.loss.log_alpha], settings.temperature_lr)
 
+    def policy(self, encoder: nn.Module) -> TensorDictModuleBase:
+        """The actor on top of `encoder`, from `"pixels"` to `"action"`."""
+        encode = TensorDictModule(encoder, ["pixels"], ["actor_input"])
+        return TensorDictSequential(encode, self.actor, selected_out_keys=["action"])
+
     def critic_loss(self, transitions: TensorDictBase) -> Tensor:
         return self.loss.qvalue_v2_loss(transitions)[0]
 
-    def update_actor(self, transitions: TensorDictBase) -> Metrics:
-        """One step of the actor and of the temperature."""
+    def update_actor(self, states: TensorDictBase, penalty: Tensor | float = 0.0) -> Metrics:
+        """One step of the actor, on its loss plus `penalty`, and one of the temperature."""
         # Detached, or the actor's loss would reach the encoder through the Q-functions' input.
-        loss_actor, metadata = self.loss.actor_loss(transitions.exclude("next").detach())
-        self.actor_optimizer.minimise(loss_actor)
-        return {"loss_actor": loss_actor, **self.update_temperature(metadata["log_prob"])}
-
-    def update_temperature(self, log_prob: Tensor) -> Metrics:
-        loss_alpha = self.loss.alpha_loss(log_prob).mean()
+        loss_actor, metadata = self.loss.actor_loss(
+            states.select("features", "actor_input").detach()
+        )
+        self.actor_optimizer.minimise(loss_actor + penalty)
+        loss_alpha = self.loss.alpha_loss(metadata["log_prob"]).mean()
         self.temperature_optimizer.minimise(loss_alpha)
-        alpha = self.loss.log_alpha.exp()
-        return {"loss_alpha": loss_alpha, "alpha": alpha, "entropy": -log_prob.mean()}
+        return {
+            "loss_actor": loss_actor,
+            "loss_alpha": loss_alpha,
+            "alpha": self.loss.log_alpha.exp(),
+            "entropy": -metadata["log_prob"].mean(),
+        }

@@ -22,6 +22,8 @@ class Context:
     observation_shape: tuple[int, int, int]
     action_dim: int
     chunk_length: int
+    warmup_decisions: int = 0
+    update_every: int = 1
     conv_dtype: torch.dtype = torch.float32
 
 
@@ -52,6 +54,10 @@ class Agent(nn.Module):
     def memory(self) -> dict[str, int]:
         """The vectors that a recurrent policy reads and rewrites at each step, with their sizes."""
         return {}
+
+    def represent(self, pixels: Tensor) -> dict[str, Tensor]:
+        """For the probes: the features `"c"`, and the mean `"z"` and `"z_scale"` of any latent."""
+        raise RotocError(f"{type(self).__name__} has no represent(), which the probes need")
 
     def weights(self) -> dict[str, Tensor]:
         """Every parameter and buffer, target networks included, by name."""

@@ -14,11 +14,10 @@ class Adam(torch.optim.Adam):
         self,
         modules: Iterable[nn.Module | nn.Parameter],
         lr: float,
-        betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         max_grad_norm: float | None = None,
     ) -> None:
-        super().__init__(_trainable(modules), lr=lr, betas=betas, eps=eps, fused=True)
+        super().__init__(_trainable(modules), lr=lr, eps=eps, fused=True)
         self.max_grad_norm = max_grad_norm
 
     @property

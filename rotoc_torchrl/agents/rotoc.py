@@ -3,6 +3,7 @@
 from typing import Self
 
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
+from torch import Tensor
 
 from rotoc_torchrl.agents.auxiliary import AuxiliaryAgent, AuxiliarySettings
 from rotoc_torchrl.modules.heads import GaussianKind
@@ -28,6 +29,11 @@ class ROTOCSettings(AuxiliarySettings):
 class ROTOCAgent(AuxiliaryAgent):
     Settings = ROTOCSettings
     settings: ROTOCSettings
+
+    def represent(self, pixels: Tensor) -> dict[str, Tensor]:
+        features = self.encoder.module(pixels)
+        loc, scale = self.representation.stochastic_encoder.module(features)
+        return {"c": features, "z": loc, "z_scale": scale}
 
     def make_representation(self) -> ROTOCLoss:
         return ROTOCLoss(

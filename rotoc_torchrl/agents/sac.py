@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 from tensordict import TensorDict, TensorDictBase
-from tensordict.nn import TensorDictModule, TensorDictModuleBase, TensorDictSequential
+from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.objectives import SoftUpdate
 
@@ -39,9 +39,10 @@ class SACAgent(PixelAgent):
         return MomentumEncoderLoss(self.encoder)
 
     def policy(self) -> TensorDictModuleBase:
-        network = self.encoder.convolutions if self.own_trunk else self.encoder.module
-        encode = TensorDictModule(network, ["pixels"], ["actor_input"])
-        return TensorDictSequential(encode, self.sac.actor, selected_out_keys=["action"])
+        return self.sac.policy(self.encoder.convolutions if self.own_trunk else self.encoder.module)
+
+    def represent(self, pixels: Tensor) -> dict[str, Tensor]:
+        return {"c": self.encoder.module(pixels)}
 
     def update(self, chunks: TensorDictBase, index: int) -> Metrics:
         first = self.encode(chunks["pixels"][:, 0])

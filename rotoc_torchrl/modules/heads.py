@@ -2,14 +2,26 @@
 
 from typing import Literal, get_args
 
+import torch
 from tensordict.nn import TensorDictModule
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torchrl.envs import ExplorationType, exploration_type
 
 from rotoc_torchrl.errors import unknown
 from rotoc_torchrl.modules.layers import mlp
 
 GaussianKind = Literal["softplus", "layernorm_exp"]
+
+
+def sample(loc: Tensor, scale: Tensor) -> Tensor:
+    """A reparameterised draw. A probabilistic module would return its mean inside a loss."""
+    return loc + scale * torch.randn_like(loc)
+
+
+def exploring() -> bool:
+    """Whether a policy is being asked to sample, rather than for its best guess."""
+    return exploration_type() == ExplorationType.RANDOM
 
 
 class GaussianHead(nn.Module):

@@ -40,6 +40,8 @@ class MomentumEncoderLoss(LossModule):
     default_keys = _AcceptedKeys
     tensor_keys: _AcceptedKeys
 
+    feature_dim: int
+    action_dim: int
     encoder: TensorDictModuleBase
     encoder_params: TensorDictParams
     target_encoder_params: TensorDictParams
@@ -69,10 +71,8 @@ class MomentumEncoderLoss(LossModule):
         if missing:
             raise KeyError(f"{type(self).__name__} reads {self.in_keys}; the batch lacks {missing}")
         encoded = tensordict.copy()
-        encoded[self.feature_key] = self.encoder(encoded.select(*self.encoder.in_keys))[
-            self.feature_key
-        ]
-        encoded["next", self.feature_key] = self.target_features(encoded["next"])
+        encoded[self.feature_key] = self.online_features(encoded)
+        encoded["next", self.feature_key] = self._next_features(encoded["next"])
         terms = self.feature_loss(encoded)
         reward_key = ("next", self.tensor_keys.intrinsic_reward)
         if (reward := encoded.get(reward_key, None)) is not None:
@@ -83,11 +83,24 @@ class MomentumEncoderLoss(LossModule):
         """The loss, from online features at the root and target features under `"next"`."""
         raise NotImplementedError
 
+    def online_features(self, observations: TensorDictBase) -> Tensor:
+        """φ(s)."""
+        return self.encoder(observations.select(*self.encoder.in_keys))[self.feature_key]
+
     @torch.no_grad()
     def target_features(self, observations: TensorDictBase) -> Tensor:
         """φ_m(s), without gradient."""
         with self.target_encoder_params.to_module(self.encoder, preserve_module_state=False):
-            return self.encoder(observations.select(*self.encoder.in_keys))[self.feature_key]
+            return self.online_features(observations)
+
+    def _next_features(self, observations: TensorDictBase) -> Tensor:
+        return self.target_features(observations)
+
+    def _metric(self, values: Tensor, tensordict: TensorDictBase) -> Tensor:
+        return self._reduce_loss(values.detach(), tensordict, reduction="mean")
+
+    def _write_reward(self, tensordict: TensorDictBase, reward: Tensor) -> None:
+        tensordict["next", self.tensor_keys.intrinsic_reward] = reward.detach().unsqueeze(-1)
 
     @torch.no_grad()
     def _call_target(self, name: str, *inputs: Tensor) -> Tensor:
@@ -95,6 +108,20 @@ class MomentumEncoderLoss(LossModule):
         module = getattr(self, name)
         with getattr(self, f"target_{name}_params").to_module(module, preserve_module_state=False):
             return module.module(*inputs)
+
+    def _valid(self, tensordict: TensorDictBase, like: Tensor) -> Tensor | None:
+        """Which transitions are real, where the sampler padded its slices."""
+        masks = [tensordict.get(key, None) for key in self._loss_mask_keys()]
+        found = [self._expand_loss_mask(mask, like) for mask in masks if mask is not None]
+        return torch.stack(found).all(0) if found else None
+
+    def _read_transitions(self, tensordict: TensorDictBase) -> tuple[Tensor, Tensor, Tensor]:
+        """The features, the action and the next features, which never carry a gradient."""
+        return (
+            self._read(tensordict, self.feature_key, self.feature_dim),
+            self._read(tensordict, self.tensor_keys.action, self.action_dim),
+            self._read(tensordict, ("next", self.feature_key), self.feature_dim).detach(),
+        )
 
     def _read(self, tensordict: TensorDictBase, key: NestedKey, size: int) -> Tensor:
         """The entry `key`, checked to be one float vector of `size` per transition."""

@@ -3,7 +3,7 @@
 import torch
 from tensordict import TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule, TensorDictModuleBase
-from torch import Tensor, nn
+from torch import nn
 
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.modules import heads
@@ -111,21 +111,19 @@ class ROTOCLoss(MomentumEncoderLoss):
 
     def feature_loss(self, tensordict: TensorDictBase) -> TensorDictBase:
         """The loss, from online features at the root and target features under `"next"`."""
-        features = self._read(tensordict, self.feature_key, self.feature_dim)
-        next_features = self._read(tensordict, ("next", self.feature_key), self.feature_dim)
-        action = self._read(tensordict, self.tensor_keys.action, self.action_dim)
+        features, action, next_features = self._read_transitions(tensordict)
 
-        latent = _sample(*self.stochastic_encoder.module(features))
+        latent = heads.sample(*self.stochastic_encoder.module(features))
         next_loc, next_scale = self._call_target("stochastic_encoder", next_features)
 
         infonce = kl = features.new_zeros(tensordict.batch_size)
         metrics = {}
         if self.infonce_weight:
             queries = self.prediction_head.module(self.projection_head.module(latent, action))
-            keys = self._call_target("prediction_head", _sample(next_loc, next_scale))
+            keys = self._call_target("prediction_head", heads.sample(next_loc, next_scale))
             valid = self._valid(tensordict, infonce)
             infonce = bilinear_infonce(queries, keys, self.score_weight, valid)
-            tensordict["next", self.tensor_keys.intrinsic_reward] = infonce.detach().unsqueeze(-1)
+            self._write_reward(tensordict, infonce)
             pool = torch.ones_like(infonce) if valid is None else valid.to(infonce.dtype)
             metrics["infonce"] = self._metric(infonce, tensordict)
             metrics["infonce_chance"] = pool.sum().log()
@@ -138,17 +136,3 @@ class ROTOCLoss(MomentumEncoderLoss):
             loss_kl=self._reduce_loss(self.kl_weight * kl, tensordict),
             **metrics,
         )
-
-    def _metric(self, values: Tensor, tensordict: TensorDictBase) -> Tensor:
-        return self._reduce_loss(values.detach(), tensordict, reduction="mean")
-
-    def _valid(self, tensordict: TensorDictBase, like: Tensor) -> Tensor | None:
-        """Which transitions are real, where the sampler padded its slices."""
-        masks = [tensordict.get(key, None) for key in self._loss_mask_keys()]
-        found = [self._expand_loss_mask(mask, like) for mask in masks if mask is not None]
-        return torch.stack(found).all(0) if found else None
-
-
-def _sample(loc: Tensor, scale: Tensor) -> Tensor:
-    """A reparameterised draw. A probabilistic module would return its mean inside a loss."""
-    return loc + scale * torch.randn_like(loc)

@@ -57,11 +57,16 @@ def build_agent(
     config: RunConfig, action_dim: int, device: torch.device, precision: str = "float32"
 ) -> Agent:
     kind, settings = agent_settings(config)
-    shape = (3 * config.frame_stack, config.image_size, config.image_size)
+    context = Context(
+        observation_shape=(3 * config.frame_stack, config.image_size, config.image_size),
+        action_dim=action_dim,
+        chunk_length=config.chunk_length,
+        warmup_decisions=config.warmup_steps // config.action_repeat,
+        update_every=config.update_every,
+        conv_dtype=getattr(torch, precision),
+    )
     with device:
-        return kind(
-            settings, Context(shape, action_dim, config.chunk_length, getattr(torch, precision))
-        )
+        return kind(settings, context)
 
 
 def build_env(config: RunConfig, device: torch.device, evaluation: bool = False) -> PixelEnv:

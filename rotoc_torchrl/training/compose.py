@@ -29,6 +29,7 @@ def _by_preset(*values: Any, _root_: DictConfig) -> Any:
 
 for _name, _resolver in {
     "preset": _by_preset,
+    "by_task": lambda table, default, _root_: table.get(_root_.task, default),
     "times": lambda a, b: a * b,
     "task_action_repeat": lambda task: task_defaults(task).action_repeat,
     "task_batch_size": lambda task: task_defaults(task).batch_size,

@@ -1,0 +1,69 @@
+import json
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+from statistics import fmean
+
+from pydantic import PositiveInt
+from torch import Tensor
+
+from rotoc_torchrl.commands import arguments
+from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.schema import Schema, Seed
+from rotoc_torchrl.tasks import Setting
+from rotoc_torchrl.training import building, media
+from rotoc_torchrl.training.evaluation import run_episodes
+from rotoc_torchrl.training.folder import RunFolder
+from rotoc_torchrl.training.loading import load_agent, simulated_config
+
+ENVIRONMENT_KEYS = {"task", "setting", "video_pool", "video_redraw", "device"}
+
+
+class Options(Schema):
+    task: str | None = None
+    setting: Setting | None = None
+    videos: str | None = None
+    eval_videos: str | None = None
+    video_pool: PositiveInt | None = None
+    video_redraw: bool | None = None
+    episodes: PositiveInt = 10
+    eval_episodes: PositiveInt | None = None
+    seed: Seed = 0
+    device: str = "auto"
+    step: PositiveInt | None = None
+    out: Path | None = None
+    trust: bool = False
+
+
+def run(words: list[str], flags: Namespace) -> None:
+    paths, values = arguments.split(words)
+    options = Options.parse(values)
+    if options.out is not None:
+        media.require_suffix(options.out, media.CLIP_SUFFIXES)
+    folder = RunFolder(arguments.one_run(paths))
+    stored = simulated_config(folder, options.trust)
+
+    clips: str | list[str] | None = options.eval_videos or options.videos
+    if clips is None and (options.setting or stored.setting) == "video":
+        clips = stored.evaluation_videos
+    changes = options.model_dump(include=ENVIRONMENT_KEYS, exclude_none=True)
+    config = stored.replace(**changes, videos=clips, eval_videos=None)
+
+    device = building.pick_device(config.device)
+    agent = load_agent(folder.path, config.device, step=options.step, trust=options.trust)
+    frames: list[Tensor] = []
+
+    def film(frame: Tensor) -> None:
+        if len(frames) < config.episode_length:
+            frames.append(frame)
+
+    with closing(building.build_env(config, device, evaluation=True)) as env:
+        if env.action_spec.shape[-1] != agent.context.action_dim:
+            raise RotocError(f"the actions of {config.task} are not those of {stored.task}")
+        episodes = options.eval_episodes or options.episodes
+        returns = run_episodes(env, agent.policy(), episodes, options.seed, film)
+    if options.out is not None:
+        media.write_clip(options.out, frames)
+    step = options.step or folder.checkpoint.manifest().step
+    scored = {"task": config.task, "setting": config.setting, "step": step}
+    print(json.dumps({"mean": fmean(returns), "returns": returns, **scored}))

@@ -1,0 +1,32 @@
+# @package _global_
+algorithm: plan2explore
+image_size: ${preset:64,32,16}
+frame_stack: 1
+warmup_steps: ${preset:5000,5000,160}
+batch_size: ${preset:50,12,4}
+chunk_length: ${preset:50,16,4}
+update_every: ${preset:1,2,1}
+replay_capacity: 1000000
+
+agent:
+  _target_: rotoc_torchrl.agents.plan2explore.Plan2ExploreAgent
+  channels: ${preset:32,16,4}
+  latent_dim: ${preset:60,16,4}
+  hidden_dim: ${preset:400,128,32}
+  actor_layers: ${preset:4,2,1}
+  value_layers: ${preset:3,2,1}
+  free_nats: 3.0
+  members: ${preset:5,5,2}
+  ensemble_dim: ${preset:1024,64,16}
+  intrinsic_weight: 10000.0
+  explorer_task_weight: 0.0
+  horizon: ${preset:15,10,3}
+  imagine_every: ${preset:1,2,1}
+  discount: 0.99
+  return_mix: 0.95
+  action_noise: 0.3
+  model_lr: ${preset:6.0e-4,2.0e-3,2.0e-3}
+  actor_lr: ${preset:8.0e-5,5.0e-4,1.0e-3}
+  value_lr: ${preset:8.0e-5,1.0e-3,1.0e-3}
+  adam_eps: 1.0e-4
+  max_grad_norm: 100.0

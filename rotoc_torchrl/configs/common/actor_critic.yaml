@@ -1,0 +1,15 @@
+# @package _global_
+# SAC, as in the paper's Table B.1.
+defaults:
+  - pixels
+
+agent:
+  critic_lr: 1.0e-3
+  critic_tau: ${preset:0.01,0.02,0.02}
+  actor_lr: 1.0e-3
+  actor_every: 2
+  log_std_bounds: [-10, 2]
+  temperature: 0.1
+  temperature_lr: 1.0e-3
+  encoder_tau: 0.05
+  target_every: 2

@@ -1,0 +1,14 @@
+# @package _global_
+# The encoder and the n-step transition of every model-free algorithm.
+chunk_length: ${agent.n_step}
+
+agent:
+  strides: ${preset:[2,1,1,1],[2,2,2,1],[2,2]}
+  channels: ${preset:32,32,8}
+  centre_input: ${preset:false,true,true}
+  conv_init: ${preset:delta_orthogonal,orthogonal,orthogonal}
+  feature_dim: ${preset:50,50,16}
+  hidden_dim: ${preset:1024,256,32}
+  shift: ${preset:4,2,1}
+  discount: 0.99
+  n_step: ${preset:1,3,1}

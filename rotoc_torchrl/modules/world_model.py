@@ -1,0 +1,149 @@
+"""Plan2Explore's networks: the recurrent state-space model, its heads and the ensemble."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchrl.data import Unbounded
+from torchrl.modules import ObsDecoder, RSSMPosterior, RSSMPrior
+
+from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.modules.encoder import Convolutions
+from rotoc_torchrl.modules.heads import GaussianHead, sample
+from rotoc_torchrl.modules.layers import ConcatSequential, mlp
+
+Network = TypeVar("Network", bound=nn.Module)
+
+# The kernels of stride-2 transposed convolutions that grow one pixel to each size.
+DECODER_KERNELS = {16: [6, 6], 32: [5, 6, 6], 64: [5, 5, 6, 6]}
+
+
+class State(NamedTuple):
+    """The stochastic part z and the deterministic part h of the model's state."""
+
+    latent: Tensor
+    belief: Tensor
+
+    def detach(self) -> "State":
+        return State(self.latent.detach(), self.belief.detach())
+
+
+def dense(in_features: int, width: int, layers: int, out_features: int) -> ConcatSequential:
+    return glorot(mlp(in_features, *[width] * layers, out_features, activation=nn.ELU))
+
+
+def glorot(module: Network) -> Network:
+    """Initialise as TensorFlow does by default, which is what the original relies on."""
+    for name, parameter in module.named_parameters():
+        if "bias" in name:
+            nn.init.zeros_(parameter)
+        else:
+            nn.init.xavier_uniform_(parameter)
+    return module
+
+
+class WorldModel(nn.Module):
+    """The encoder, the RSSM, the decoder and the reward head."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        action_dim: int,
+        channels: int,
+        latent_dim: int,
+        hidden_dim: int,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        super().__init__()
+        if shape[-1] not in DECODER_KERNELS:
+            raise RotocError(f"plan2explore takes an image_size of {list(DECODER_KERNELS)}")
+        kernels = DECODER_KERNELS[shape[-1]]
+        widths = [channels * 2**layer for layer in range(len(kernels))]
+        self.latent_dim, self.belief_dim, self.dtype = latent_dim, hidden_dim, dtype
+        self.encoder = Convolutions(shape, [2] * len(widths), widths, 4, centre=True, dtype=dtype)
+        sizes = {"hidden_dim": hidden_dim, "rnn_hidden_dim": hidden_dim, "state_dim": latent_dim}
+        self.prior = RSSMPrior(Unbounded(action_dim), action_dim=action_dim, **sizes)
+        self.posterior = RSSMPosterior(obs_embed_dim=self.encoder.out_features, **sizes)
+        self.decoder = ObsDecoder(
+            channels, len(kernels), kernels, latent_dim + hidden_dim, out_channels=shape[0]
+        )
+        self.reward = dense(latent_dim + hidden_dim, hidden_dim, 2, 1)
+        # TorchRL clamps σ at 0.1 where the original adds 0.1, and puts a ReLU where it has none.
+        self.prior.rnn_to_prior_projector[-1] = GaussianHead(latent_dim)
+        self.posterior.obs_rnn_to_post_projector[-1] = GaussianHead(latent_dim)
+        self.decoder.state_to_latent[-1] = nn.Identity()
+        # The same arithmetic as TorchRL's Python cell, in one call.
+        self.prior.rnn = nn.GRUCell(hidden_dim, hidden_dim)
+        glorot(self)
+
+    def advance(self, state: State, action: Tensor) -> Tensor:
+        """h_t, from the previous state and action."""
+        inputs = self.prior.action_state_projector(torch.cat([state.latent, action], -1))
+        return self.prior.rnn(inputs, state.belief)
+
+    def predict(self, belief: Tensor) -> tuple[Tensor, Tensor]:
+        """The prior's mean and standard deviation for z_t."""
+        return self.prior.rnn_to_prior_projector(belief)
+
+    def correct(self, belief: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        """The posterior's mean and standard deviation for z_t."""
+        return self.posterior.obs_rnn_to_post_projector(torch.cat([belief, embedding], -1))
+
+    def decode(self, state: State) -> Tensor:
+        """The image, on the scale x/255 - 0.5."""
+        with torch.autocast(state.latent.device.type, self.dtype, self.dtype != torch.float32):
+            return self.decoder(*state).float()
+
+
+class Ensemble(nn.Module):
+    """Independent MLPs that each predict the embedding e_t from h_t and the action before it."""
+
+    def __init__(
+        self, members: int, belief_dim: int, action_dim: int, width: int, out: int
+    ) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(
+            nn.ModuleList(
+                [
+                    nn.Linear(belief_dim + action_dim, width),
+                    nn.Linear(width + action_dim, width),
+                    nn.Linear(width, out),
+                ]
+            )
+            for _ in range(members)
+        )
+        glorot(self)
+
+    def predict(self, member: int, belief: Tensor, action: Tensor) -> Tensor:
+        *hidden_layers, last = self.members[member].children()
+        hidden = belief
+        for layer in hidden_layers:
+            hidden = F.elu(layer(torch.cat([hidden, action], -1)))
+        return last(hidden)
+
+    @torch.no_grad()
+    def disagreement(self, belief: Tensor, action: Tensor) -> Tensor:
+        """The members' variance, averaged over the embedding: `[..., 1]`."""
+        predictions = torch.stack(
+            [self.predict(k, belief, action) for k in range(len(self.members))]
+        )
+        return (predictions - predictions.mean(0)).square().mean((0, -1)).unsqueeze(-1)
+
+
+class DreamActor(nn.Module):
+    """A tanh-Gaussian whose mean stays within ±5 and whose σ starts near 5."""
+
+    MEAN_LIMIT = 5.0
+    RAW_INITIAL_STD = 4.993239  # softplus⁻¹(5)
+
+    def __init__(self, state_dim: int, action_dim: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.network = dense(state_dim, width, layers, 2 * action_dim)
+
+    def forward(self, state: State, explore: bool = True) -> Tensor:
+        loc, raw_scale = self.network(*state).chunk(2, -1)
+        loc = self.MEAN_LIMIT * (loc / self.MEAN_LIMIT).tanh()
+        scale = F.softplus(raw_scale + self.RAW_INITIAL_STD) + 1e-4
+        return (sample(loc, scale) if explore else loc).tanh()
