@@ -16,7 +16,7 @@ agent:
   conv_init: orthogonal
   n_step: ${preset:${by_task:{walker_walk:1},3},3,3}
   lr: ${preset:1.0e-4,5.0e-4,1.0e-3}
-  critic_tau: ${preset:0.01,0.02,0.02}
+  critic_tau: ${preset:0.01,0.05,0.05}
   noise_start: 1.0
   noise_end: 0.1
   noise_decisions: ${preset:${by_task:{cartpole_swingup:100000,ball_in_cup_catch:100000,walker_walk:100000},500000},5000,200}

@@ -22,7 +22,7 @@ agent:
   explorer_task_weight: 0.0
   horizon: ${preset:15,10,3}
   imagine_every: ${preset:1,2,1}
-  discount: 0.99
+  discount: ${preset:0.99,0.95,0.95}
   return_mix: 0.95
   action_noise: 0.3
   model_lr: ${preset:6.0e-4,2.0e-3,2.0e-3}

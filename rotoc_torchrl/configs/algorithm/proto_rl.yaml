@@ -3,7 +3,7 @@ defaults:
   - /common/actor_critic
 
 algorithm: proto_rl
-batch_size: ${preset:512,64,4}
+batch_size: ${preset:512,128,4}
 
 agent:
   _target_: rotoc_torchrl.agents.proto_rl.ProtoAgent

@@ -3,7 +3,7 @@ defaults:
   - sac
 
 algorithm: rotoc
-chunk_length: ${preset:2,3,2}
+chunk_length: 2
 
 agent:
   _target_: rotoc_torchrl.agents.rotoc.ROTOCAgent
@@ -12,5 +12,5 @@ agent:
   infonce_weight: 1.0
   intrinsic_weight: 0.001
   gaussian_head: softplus
-  aux_lr: ${preset:1.0e-4,5.0e-4,1.0e-3}
+  aux_lr: ${preset:1.0e-4,1.0e-3,1.0e-3}
   aux_encoder_lr: ${agent.aux_lr}

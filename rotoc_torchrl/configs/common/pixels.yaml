@@ -9,6 +9,6 @@ agent:
   conv_init: ${preset:delta_orthogonal,orthogonal,orthogonal}
   feature_dim: ${preset:50,50,16}
   hidden_dim: ${preset:1024,256,32}
-  shift: ${preset:4,2,1}
-  discount: 0.99
-  n_step: ${preset:1,3,1}
+  shift: ${preset:4,1,1}
+  discount: ${preset:0.99,0.95,0.95}
+  n_step: 1
