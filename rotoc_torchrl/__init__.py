@@ -38,4 +38,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module(f"{__name__}._torchrl")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

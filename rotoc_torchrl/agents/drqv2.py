@@ -90,5 +90,5 @@ class DrQV2Agent(PixelAgent):
             "loss_critic": loss_critic,
             "loss_actor": loss_actor,
             "noise_std": self.loss.noise_std,
-            **collapse_metrics(features, features),
+            **collapse_metrics(features, self.loss.critic.module.trunk(features.detach())),
         }

@@ -23,6 +23,8 @@ def choose_backend(cuda_index: int | None = None) -> None:
         return
     if not os.environ.get("MUJOCO_GL"):
         os.environ["MUJOCO_GL"] = _working_backend()
+    if os.environ["MUJOCO_GL"] == "glfw" and not _has_screen():
+        raise RotocError("cannot render with MUJOCO_GL=glfw: there is no DISPLAY. Unset MUJOCO_GL.")
     if os.environ["MUJOCO_GL"] == "egl" and cuda_index is not None:
         for egl_index, device_cuda_index in _egl_devices().items():
             if device_cuda_index == cuda_index:
@@ -42,9 +44,13 @@ def _working_backend() -> str:
         return "egl"
     if _load("libOSMesa.so.8") or _load("libOSMesa.so.6"):
         return "osmesa"
-    if os.environ.get("DISPLAY"):
+    if _has_screen():
         return "glfw"
     raise RotocError(f"found no OpenGL to render with: neither EGL nor OSMesa.\n{INSTALL_HINT}")
+
+
+def _has_screen() -> bool:
+    return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 def _load(name: str) -> ctypes.CDLL | None:

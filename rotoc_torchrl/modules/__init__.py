@@ -1,5 +1,6 @@
 """Encoders and heads, as TensorDict modules."""
 
+from rotoc_torchrl import _torchrl  # noqa: F401
 from rotoc_torchrl.modules.actor_critic import make_actor, make_qvalue
 from rotoc_torchrl.modules.encoder import Convolutions, PixelEncoder, make_trunk
 from rotoc_torchrl.modules.heads import (

@@ -53,6 +53,12 @@ def agent_settings(config: RunConfig) -> tuple[type[Agent], Any]:
     return kind, kind.Settings.parse(values, prefix="agent.")
 
 
+def checked(config: RunConfig) -> RunConfig:
+    """`config` with the agent's settings validated, and each in its own type."""
+    settings = agent_settings(config)[1].model_dump(mode="json")
+    return config.replace(agent={"_target_": config.agent["_target_"], **settings})
+
+
 def build_agent(
     config: RunConfig, action_dim: int, device: torch.device, precision: str = "float32"
 ) -> Agent:

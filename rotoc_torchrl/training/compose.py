@@ -27,10 +27,15 @@ def _by_preset(*values: Any, _root_: DictConfig) -> Any:
     return values[PRESETS.index(_root_.preset)]
 
 
+def _times(factor: int, value: Any) -> Any:
+    # Anything else is left for the schema, which names the key that the user got wrong.
+    return factor * value if isinstance(value, int) and value > 0 else factor
+
+
 for _name, _resolver in {
     "preset": _by_preset,
     "by_task": lambda table, default, _root_: table.get(_root_.task, default),
-    "times": lambda a, b: a * b,
+    "times": _times,
     "task_action_repeat": lambda task: task_defaults(task).action_repeat,
     "task_batch_size": lambda task: task_defaults(task).batch_size,
 }.items():

@@ -24,7 +24,7 @@ def train(config: RunConfig) -> Path:
         RotocError: the input is bad, or the run cannot go on.
         Stopped: SIGINT or SIGTERM arrived, and a checkpoint was saved.
     """
-    building.agent_settings(config)
+    config = building.checked(config)
     require_logger(config.logger)
     device = building.pick_device(config.device)
     folder = RunFolder(config.run_dir)

@@ -1,0 +1,163 @@
+import pytest
+
+from rotoc_torchrl.tasks import PAPER_TASKS
+from rotoc_torchrl.training.building import agent_settings
+from rotoc_torchrl.training.compose import compose_config
+from tests.helpers import (
+    ALGORITHMS,
+    SMOKE,
+    TOY,
+    assert_same_run,
+    finish,
+    refusal,
+    rotoc,
+    smoke_run,
+    start,
+)
+
+
+def test_defaults_are_table_b1():
+    config = compose_config()
+    assert (config.algorithm, config.task, config.setting) == (
+        "rotoc",
+        "cartpole_swingup",
+        "standard",
+    )
+    assert (config.steps, config.eval_every, config.eval_episodes) == (500_000, 10_000, 10)
+    assert (config.replay_capacity, config.chunk_length, config.update_every) == (100_000, 2, 1)
+    assert (config.image_size, config.frame_stack, config.episode_steps) == (84, 3, 1000)
+    assert (config.shadows, config.precision, config.video_redraw) == (True, "float32", False)
+    table = {
+        "critic_lr": 1e-3,
+        "critic_tau": 0.01,
+        "target_every": 2,
+        "actor_lr": 1e-3,
+        "actor_every": 2,
+        "log_std_bounds": [-10, 2],
+        "temperature_lr": 1e-3,
+        "discount": 0.99,
+        "temperature": 0.1,
+        "aux_lr": 1e-4,
+        "aux_encoder_lr": 1e-4,
+        "encoder_tau": 0.05,
+        "kl_weight": 0.1,
+        "intrinsic_weight": 0.001,
+        "n_step": 1,
+        "shift": 4,
+    }
+    assert {key: config.agent[key] for key in table} == table
+
+
+def test_defaults_are_table_b2():
+    configs = {task: compose_config([f"task={task}"]) for task in PAPER_TASKS}
+    assert {task: (c.action_repeat, c.batch_size) for task, c in configs.items()} == {
+        "ball_in_cup_catch": (4, 256),
+        "cartpole_swingup_sparse": (8, 256),
+        "reacher_easy": (4, 256),
+        "cartpole_swingup": (8, 256),
+        "walker_walk": (2, 128),
+        "cheetah_run": (4, 256),
+    }
+    assert all(c.warmup_steps == 1000 * c.action_repeat for c in configs.values())
+
+
+def test_drqv2_keeps_its_own_protocol():
+    walker, cheetah = (
+        compose_config(["algorithm=drqv2", f"task={task}"])
+        for task in ("walker_walk", "cheetah_run")
+    )
+    assert (walker.batch_size, walker.chunk_length, walker.agent["noise_decisions"]) == (
+        512,
+        1,
+        1e5,
+    )
+    assert (cheetah.batch_size, cheetah.chunk_length, cheetah.agent["noise_decisions"]) == (
+        256,
+        3,
+        5e5,
+    )
+    assert (cheetah.action_repeat, cheetah.update_every, cheetah.warmup_steps) == (2, 2, 4000)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_preset_fits_its_schema(algorithm):
+    for preset in ("paper", "quick", "smoke"):
+        config = compose_config([f"algorithm={algorithm}", f"preset={preset}"])
+        agent_settings(config)
+        assert config.run_dir == f"runs/{algorithm}-cartpole_swingup-standard-{preset}-seed0"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("task=cartpole_swing", "Did you mean 'cartpole_swingup'"),
+        ("algorithm=rotok", "Did you mean 'rotoc'"),
+        ("setting=noisy", "Did you mean 'noise'"),
+        ("preset=quik", "Did you mean 'quick'"),
+        ("sead=1", "Did you mean 'seed'"),
+        ("agent.kl_wieght=1", "Did you mean 'agent.kl_weight'"),
+        ("+agent.kl_wieght=1", "Did you mean 'agent.kl_weight'"),
+        ("steps=many", "steps='many'"),
+        ("steps=true", "steps=True"),
+        ("steps=-1", "greater than 0"),
+        ("action_repeat=x preset=paper", "action_repeat='x'"),
+        ("steps", "expected key=value"),
+        ("seed=1,2", "add -m"),
+        ("agent.discount=2", "agent.discount=2"),
+        ("agent.critic_lr=nan", "agent.critic_lr=nan"),
+        ("agent.n_step=5", "chunk_length"),
+        ("agent.strides=[9,9,9]", "too small"),
+        ("agent.infonce_weight=0", "agent.intrinsic_weight=0"),
+        ("agent._target_=os.system", "not a subclass"),
+        ("videos=clips", "add setting=video"),
+        ("setting=video", "needs clips"),
+        ("setting=video videos=nowhere", "nowhere"),
+        ("device=cuda:99", "GPUs"),
+        ("device=tpu", "expected auto, cpu"),
+        ("steps=1e12 replay_capacity=1e12", "GB are free"),
+        ("warmup_steps=8", "too short for one chunk"),
+        ("action_repeat=7", "must divide"),
+        ("run_dir=/dev/null/run", "cannot write"),
+        ("run_dir=/proc/run", "cannot write"),
+    ],
+)
+def test_bad_input_gets_a_short_message_and_writes_nothing(
+    words, message, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert message in refusal(capsys, "train", "preset=smoke", *words.split())
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "config.yaml", "meta.json"])
+def test_a_folder_of_other_files_is_left_alone(name, tmp_path, capsys):
+    (tmp_path / name).write_text("mine: 1")
+    assert str(tmp_path) in refusal(capsys, "train", *SMOKE, f"run_dir={tmp_path}")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine: 1"]
+
+
+@pytest.mark.parametrize("path", ["Мои клипы (new), v2/*.mp4", r"C:\it's\here", "2024", "a=b"])
+def test_paths_need_no_quoting(path):
+    config = compose_config(["setting=video", f"videos={path}", f"run_dir={path}"])
+    assert config.videos == config.run_dir == path
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_file_saved_on_windows_gives_the_same_run(encoding, tmp_path):
+    text = "# Läufe\r\nalgorithm: sac\r\npreset: quick\r\nagent:\r\n  actor_lr: 3e-4\r\n"
+    (tmp_path / "mine.yaml").write_bytes(text.encode(encoding))
+    rotoc("train", "--config", tmp_path / "mine.yaml", *SMOKE, *TOY, f"run_dir={tmp_path}/file")
+    typed = smoke_run(tmp_path / "typed", *TOY, "algorithm=sac", "agent.actor_lr=0.0003")
+    assert_same_run(tmp_path / "file", typed)
+    smoke_run(tmp_path / "file", *TOY, "algorithm=sac", "agent.actor_lr=0.0003")
+
+
+def test_the_config_of_a_run_describes_it_again(finished_run, capsys):
+    rotoc("train", "--show", "--config", finished_run / "config.yaml")
+    assert capsys.readouterr().out == (finished_run / "config.yaml").read_text()
+
+
+def test_help_loads_no_heavy_library():
+    output = finish(start("-X", "importtime", "-m", "rotoc_torchrl", "train", "--help"))
+    assert "usage: rotoc train" in output
+    assert not [line for line in output.splitlines() if line.endswith((" torch", " hydra"))]

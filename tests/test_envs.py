@@ -1,0 +1,164 @@
+import gc
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torchrl.envs import ParallelEnv, check_env_specs
+
+from rotoc_torchrl import make_env
+from rotoc_torchrl.envs import rendering
+from rotoc_torchrl.envs.backgrounds import colour_key
+from tests.helpers import finish, start
+
+SETTINGS = ["standard", "noise", "video"]
+
+
+def in_setting(setting, clips, task="cartpole_swingup", **options):
+    return make_env(task, setting, clips if setting == "video" else None, **{"seed": 0} | options)
+
+
+def push(tensordict):
+    return tensordict.set("action", torch.full((*tensordict.shape, 1), 0.5))
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_specs_in_each_setting(setting, clips):
+    env = in_setting(setting, clips, "walker_walk")
+    check_env_specs(env)
+    pixels = env.reset()["pixels"]
+    assert (pixels.dtype, pixels.shape) == (torch.uint8, (9, 84, 84))
+    assert torch.equal(pixels[:3], pixels[6:])
+
+
+@pytest.mark.parametrize(
+    ("task", "domain", "repeat"),
+    [
+        ("cartpole_swingup", "cartpole", 8),
+        ("cartpole_swingup_sparse", "cartpole", 8),
+        ("ball_in_cup_catch", "ball_in_cup", 4),
+        ("reacher_easy", "reacher", 4),
+        ("cheetah_run", "cheetah", 4),
+        ("walker_walk", "walker", 2),
+        ("finger_spin", "finger", 2),
+    ],
+)
+def test_pixels_and_rewards_equal_dm_control(task, domain, repeat):
+    rollout = make_env(task, seed=3).rollout(3)
+    from dm_control import suite
+
+    stock = suite.load(domain, task.removeprefix(domain + "_"), task_kwargs={"random": 3})
+    stock.reset()
+    for transition in rollout:
+        reward = sum(stock.step(transition["action"].numpy()).reward for _ in range(repeat))
+        assert transition["next", "reward"].item() == pytest.approx(reward, rel=1e-5)
+        ours = transition["next", "pixels"][-3:].permute(1, 2, 0).numpy()
+        assert np.array_equal(ours, stock.physics.render(84, 84, camera_id=0))
+
+
+@pytest.mark.parametrize("task", ["quadruped_walk", "lqr_lqr_2_1", "point_mass_easy"])
+def test_other_suite_tasks_take_unit_actions(task):
+    env = make_env(task, seed=0, image_size=16, shadows=False, episode_steps=6)
+    check_env_specs(env)
+    assert (env.action_spec.low == -1).all()
+    assert (env.action_spec.high == 1).all()
+    assert len(env.rollout(100)) == 3
+
+
+def test_the_time_limit_truncates_after_one_render_per_decision(monkeypatch):
+    env = make_env(seed=0, image_size=16, shadows=False)
+    camera, renders = env.base_env._camera, []
+    render = camera.render
+    monkeypatch.setattr(camera, "render", lambda **kw: renders.append(1) or render(**kw))
+    following = env.rollout(1000)["next"]
+    assert (len(following), len(renders)) == (125, 126)
+    assert following["truncated"][-1]
+    assert not following["terminated"].any()
+
+
+@pytest.mark.parametrize("setting", ["noise", "video"])
+def test_backgrounds_change_neither_body_nor_reward(setting, clips):
+    plain, painted = (in_setting(name, clips).rollout(5, push) for name in ("standard", setting))
+    assert torch.equal(plain["next", "reward"], painted["next", "reward"])
+    before, after = (r["pixels"].unflatten(1, (3, 3)).movedim(2, -1) for r in (plain, painted))
+    background = colour_key(before.movedim(-1, 2))
+    assert 0.9 < background.float().mean() < 0.995
+    assert torch.equal(before[~background], after[~background])
+    changed = (before != after).any(-1)
+    assert changed[0][background[0]].float().mean() > 0.99
+
+
+@pytest.mark.parametrize("setting", ["noise", "video"])
+def test_set_seed_reaches_the_background(setting, clips):
+    env = in_setting(setting, clips, seed=None)
+    env.rollout(2)
+    env.set_seed(5)
+    fresh = in_setting(setting, clips, seed=5)
+    assert torch.equal(env.rollout(3, push)["pixels"], fresh.rollout(3, push)["pixels"])
+
+
+def test_environments_in_one_process_render_as_each_alone():
+    tasks = ("cartpole_swingup", "pendulum_swingup")
+    alone = [make_env(task, seed=0).rollout(4, push)["next", "pixels"] for task in tasks]
+    envs = [make_env(task, seed=0) for task in tasks]
+    states = [env.reset() for env in envs]
+    for time in range(4):
+        for i, env in enumerate(envs):
+            if time == 1:
+                make_env("walker_walk", image_size=32).close()
+            if time == 2:
+                make_env("walker_walk", image_size=32)
+                gc.collect()
+            states[i] = env.step_mdp(env.step(push(states[i])))
+            assert torch.equal(states[i]["pixels"], alone[i][time])
+
+
+def test_parallel_workers_render_as_each_alone(clips):
+    makers = [partial(make_env, "cartpole_swingup", "video", clips) for _ in range(2)]
+    parallel = ParallelEnv(2, makers)
+    parallel.set_seed(0)
+    together = parallel.rollout(3, push)["pixels"]
+    parallel.close()
+    seed = 0
+    for maker, pixels in zip(makers, together, strict=True):
+        env = maker()
+        seed = env.set_seed(seed)
+        assert torch.equal(env.rollout(3, push)["pixels"], pixels)
+
+
+def test_the_parts_import_without_mujoco_or_hydra():
+    code = (
+        "import sys; from rotoc_torchrl import ROTOCLoss, NoiseBackground, VideoBackground, "
+        "RandomShift; assert not {'mujoco', 'dm_control', 'hydra'} & set(sys.modules)"
+    )
+    finish(start("-c", code))
+
+
+@pytest.mark.parametrize("backend", ["glfw", "vulkan"])
+def test_the_users_backend_is_respected_even_if_it_fails(backend, tmp_path):
+    words = ("-m", "rotoc_torchrl", "train", "preset=smoke", f"run_dir={tmp_path}")
+    message = finish(start(*words, env={"MUJOCO_GL": backend}), status=2)
+    assert f"cannot render with MUJOCO_GL={backend}" in message
+    assert len(message.splitlines()) <= 2
+
+
+@pytest.fixture
+def fresh_process(monkeypatch):
+    monkeypatch.setattr(rendering.os, "environ", {})
+    monkeypatch.delitem(rendering.sys.modules, "dm_control._render", raising=False)
+    return rendering.os.environ
+
+
+def test_egl_goes_to_the_gpu_of_the_run(fresh_process, monkeypatch):
+    monkeypatch.setattr(rendering, "_egl_devices", lambda: {0: 1, 1: None, 2: 0})
+    rendering.choose_backend(cuda_index=0)
+    assert (fresh_process["MUJOCO_GL"], fresh_process["MUJOCO_EGL_DEVICE_ID"]) == ("egl", "2")
+    rendering.choose_backend(cuda_index=1)
+    assert fresh_process["MUJOCO_EGL_DEVICE_ID"] == "2"
+
+
+def test_without_opengl_the_message_says_what_to_install(fresh_process, monkeypatch):
+    monkeypatch.setattr(rendering, "_egl_devices", dict)
+    monkeypatch.setattr(rendering, "_load", lambda name: None)
+    with pytest.raises(ValueError, match="apt-get install libegl1"):
+        rendering.choose_backend()

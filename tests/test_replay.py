@@ -1,0 +1,123 @@
+from collections import Counter
+
+import pytest
+import torch
+from tensordict import TensorDict
+from torch.nn import functional as F
+from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
+
+from rotoc_torchrl import ChunkSampler, RandomShift
+from rotoc_torchrl.envs import PixelEnv
+from rotoc_torchrl.replay import FrameReplay
+from rotoc_torchrl.training.experience import Experience
+from tests.helpers import make_agent
+from tests.toys import Numbered
+
+
+def collected(count, frame_stack=3):
+    env = PixelEnv(Numbered(image_size=2), frame_stack=frame_stack)
+    experience = Experience(env, make_agent("preset=smoke"), 0, torch.device("cpu"))
+    return [experience.collect(random=True) for _ in range(count)]
+
+
+def serial(stacks):
+    """The number of each stack's newest frame."""
+    return stacks[..., -3, 0, 0].long() * 256 + stacks[..., -2, 0, 0]
+
+
+@pytest.mark.parametrize(("length", "frame_stack"), [(1, 3), (2, 3), (3, 4), (2, 1)])
+def test_chunks_equal_what_was_collected_through_three_wraps(length, frame_stack):
+    replay = FrameReplay(37, 200, length, frame_stack)
+    transitions = collected(110, frame_stack)
+    everything = torch.cat(transitions)
+    position = {int(number): i for i, number in enumerate(serial(everything["pixels"]))}
+    for count, transition in enumerate(transitions, start=1):
+        replay.extend(transition)
+        if not replay.can_sample:
+            continue
+        chunks = replay.sample()
+        starts = torch.tensor([position[int(n)] for n in serial(chunks["pixels"][:, 0])])
+        expected = everything[starts[:, None] + torch.arange(length)]
+        for key, value in chunks.items(True, True):
+            assert torch.equal(value, expected[key]), key
+        assert not chunks["next", "done"][:, :-1].any()
+        assert not chunks["next", "terminated"].any()
+        # Exactly the chunks that lie in one episode and whose frames are all still stored.
+        oldest_frames = serial(everything["pixels"][:, :3])
+        possible = {
+            i
+            for i in range(count - length + 1)
+            if oldest_frames[i] >= replay.oldest
+            and not everything["next", "done"][i : i + length - 1].any()
+        }
+        assert set(starts.tolist()) <= possible
+        assert len(set(starts.tolist())) >= len(possible) - 1
+    assert replay.written > 3 * replay.rows
+
+
+def test_each_frame_is_stored_once_as_bytes():
+    replay = FrameReplay(100, 4, 2, 3)
+    replay.extend(torch.cat(collected(40)))
+    frames = replay.read(0, replay.written)["frame"]
+    assert frames.dtype == torch.uint8
+    assert frames.shape[1:] == (3, 2, 2)
+    assert serial(frames).tolist() == list(range(replay.written))
+
+
+def test_draws_are_uniform_over_transitions():
+    replay = FrameReplay(50, 40_000, 2, 3)
+    replay.extend(torch.cat(collected(70)))
+    counts = torch.tensor(list(Counter(serial(replay.sample()["pixels"][:, 0]).tolist()).values()))
+    assert counts.max() / counts.min() < 1.2
+
+
+def test_chunk_sampler_on_a_stock_buffer_does_not_favour_a_short_episode():
+    episodes = torch.tensor([0] * 100 + [1] + [2] * 2)
+    buffer = TensorDictReplayBuffer(
+        storage=LazyTensorStorage(103), sampler=ChunkSampler(2), batch_size=40_000
+    )
+    buffer.extend(TensorDict(collector={"traj_ids": episodes}, batch_size=[103]))
+    drawn = buffer.sample()["collector", "traj_ids"]
+    assert drawn.shape == (20_000, 2)
+    assert torch.equal(drawn[:, 0], drawn[:, 1])
+    assert (drawn == 2).float().mean().item() == pytest.approx(0.01, abs=0.003)
+
+
+def offset_of(shifted, image, pad):
+    padded = F.pad(image[None].float(), (pad,) * 4, mode="replicate")[0]
+    height, width = image.shape[-2:]
+    (found,) = [
+        (y, x)
+        for y in range(2 * pad + 1)
+        for x in range(2 * pad + 1)
+        if torch.equal(padded[:, y : y + height, x : x + width], shifted.float())
+    ]
+    return found
+
+
+def test_shift_on_a_buffer_is_pad_and_crop_with_an_offset_per_stack():
+    image = torch.randint(256, (9, 8, 10), dtype=torch.uint8)
+    images = image.expand(4, -1, -1, -1)
+    storage = LazyTensorStorage(4)
+    buffer = TensorDictReplayBuffer(storage=storage, transform=RandomShift(2), batch_size=300)
+    buffer.extend(TensorDict(pixels=images, next={"pixels": images}, batch_size=[4]))
+    batch = buffer.sample()
+    now, following = ([offset_of(s, image, 2) for s in b["pixels"]] for b in (batch, batch["next"]))
+    assert len(set(now)) == len(set(following)) == 25
+    assert sum(a == b for a, b in zip(now, following, strict=True)) < 30
+    assert torch.equal(storage[:]["pixels"], images)
+
+
+def test_shift_is_seedable_and_takes_channels_last():
+    images = torch.rand(5, 2, 3, 8, 8)
+    first = RandomShift(seed=1).shift(images)
+    last = RandomShift(seed=1).shift(images.movedim(-3, -1))
+    assert torch.equal(first, last.movedim(-1, -3))
+    assert not torch.equal(first, RandomShift(seed=2).shift(images))
+
+
+def test_shift_says_what_it_expected():
+    with pytest.raises(ValueError, match=r"\[..., C, H, W\]"):
+        RandomShift().shift(torch.zeros(8, 8))
+    with pytest.raises(KeyError, match="pixels"):
+        RandomShift()(TensorDict(image=torch.zeros(9, 8, 8)))
