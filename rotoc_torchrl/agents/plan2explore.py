@@ -24,6 +24,7 @@ class Plan2ExploreSettings(Schema):
     actor_layers: PositiveInt
     value_layers: PositiveInt
     free_nats: NonNegativeFloat
+    image_weight: PositiveFloat
     members: Annotated[int, Field(ge=2)]
     ensemble_dim: PositiveInt
     intrinsic_weight: NonNegativeFloat
@@ -61,7 +62,7 @@ class Plan2ExploreAgent(Agent):
             settings.ensemble_dim,
             self.model.encoder.out_features,
         )
-        self.model_loss = WorldModelLoss(self.model, self.ensemble, settings.free_nats)
+        self.model_loss = WorldModelLoss(self.model, self.ensemble, settings.free_nats, settings.image_weight)
         self.model_optimizer = _adam(self.model_loss, settings.model_lr, settings)
         self.explorer = Behaviour(self.model, self.exploration_reward, settings, context)
         self.solver = Behaviour(self.model, self.task_reward, settings, context)

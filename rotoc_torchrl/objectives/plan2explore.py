@@ -23,7 +23,7 @@ def lambda_returns(rewards: Tensor, values: Tensor, discount: float, mix: float)
 class WorldModelLoss(LossModule):
     """Fit the model and the ensemble to `[B, L]` sequences, each from a zero state.
 
-        loss_image    = ½ ‖decoded − image‖², summed over pixels
+        loss_image    = image_weight · ½ ‖decoded − image‖², summed over pixels
         loss_kl       = max(0, KL(posterior ‖ prior) − free_nats)
         loss_reward   = ½ (head(sg state) − r)²
         loss_ensemble = Σ_k mean (member_k(sg h, a) − sg e)², each on its own resample of B
@@ -31,11 +31,12 @@ class WorldModelLoss(LossModule):
     The posterior states are written, detached, to `("next", "latent")` and `("next", "belief")`.
     """
 
-    def __init__(self, model: WorldModel, ensemble: Ensemble, free_nats: float = 3.0) -> None:
+    def __init__(self, model: WorldModel, ensemble: Ensemble, free_nats: float = 3.0, image_weight: float = 1.0) -> None:
         super().__init__()
         self.model = model
         self.ensemble = ensemble
         self.free_nats = free_nats
+        self.image_weight = image_weight
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         model, actions, pixels = self.model, tensordict["action"], tensordict["next", "pixels"]
@@ -54,7 +55,7 @@ class WorldModelLoss(LossModule):
         ]
         tensordict["next"].update(states._asdict())
         return TensorDict(
-            loss_image=image_error.square().sum((-3, -2, -1)).mean() / 2,
+            loss_image=self.image_weight * image_error.square().sum((-3, -2, -1)).mean() / 2,
             loss_kl=(kl - self.free_nats).clamp(min=0).mean(),
             loss_reward=reward_error.square().mean() / 2,
             loss_ensemble=torch.stack([error.square().mean() for error in errors]).sum(),

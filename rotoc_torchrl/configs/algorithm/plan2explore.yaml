@@ -15,7 +15,9 @@ agent:
   hidden_dim: ${preset:400,128,32}
   actor_layers: ${preset:4,2,1}
   value_layers: ${preset:3,2,1}
-  free_nats: 3.0
+  # Small images hold less than the free nats, and the prior would then get no gradient.
+  free_nats: ${preset:3.0,0.5,0.1}
+  image_weight: ${preset:1.0,10.0,1.0}
   members: ${preset:5,5,2}
   ensemble_dim: ${preset:1024,64,16}
   intrinsic_weight: 10000.0
