@@ -16,7 +16,8 @@ from rotoc_torchrl.schema import Rate
 
 
 class DrQV2Settings(PixelSettings):
-    lr: Rate
+    critic_lr: Rate
+    actor_lr: Rate
     critic_tau: Rate
     noise_start: NonNegativeFloat
     noise_end: NonNegativeFloat
@@ -56,8 +57,8 @@ class DrQV2Agent(PixelAgent):
             noise_clip=settings.noise_clip,
         )
         self.target_updater = SoftUpdate(self.loss, tau=settings.critic_tau)
-        self.critic_optimizer = Adam([self.convolutions, self.loss.critic], settings.lr)
-        self.actor_optimizer = Adam([self.actor], settings.lr)
+        self.critic_optimizer = Adam([self.convolutions, self.loss.critic], settings.critic_lr)
+        self.actor_optimizer = Adam([self.actor], settings.actor_lr)
 
     def policy(self) -> TensorDictModuleBase:
         network = nn.Sequential(self.convolutions, self.actor, ActionNoise(self.loss.noise_std))

@@ -62,7 +62,9 @@ class Plan2ExploreAgent(Agent):
             settings.ensemble_dim,
             self.model.encoder.out_features,
         )
-        self.model_loss = WorldModelLoss(self.model, self.ensemble, settings.free_nats, settings.image_weight)
+        self.model_loss = WorldModelLoss(
+            self.model, self.ensemble, settings.free_nats, settings.image_weight
+        )
         self.model_optimizer = _adam(self.model_loss, settings.model_lr, settings)
         self.explorer = Behaviour(self.model, self.exploration_reward, settings, context)
         self.solver = Behaviour(self.model, self.task_reward, settings, context)

@@ -93,7 +93,9 @@ class WorldModel(nn.Module):
 
     def decode(self, state: State) -> Tensor:
         """The image, on the scale x/255 - 0.5."""
-        with torch.autocast(state.latent.device.type, self.dtype, self.dtype != torch.float32):
+        if self.dtype == torch.float32:
+            return self.decoder(*state)
+        with torch.autocast(state.latent.device.type, self.dtype):
             return self.decoder(*state).float()
 
 

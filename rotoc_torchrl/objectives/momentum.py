@@ -130,8 +130,9 @@ class MomentumEncoderLoss(LossModule):
             raise KeyError(f"{type(self).__name__} reads {key!r}, which the batch lacks")
         expected = [*tensordict.batch_size, size]
         dtype = next(self.parameters()).dtype
-        autocast = value.is_floating_point() and torch.is_autocast_enabled(value.device.type)
-        if list(value.shape) != expected or not (value.dtype == dtype or autocast):
+        # Autocast hands over features in half precision.
+        accepted = (dtype, torch.bfloat16, torch.float16)
+        if list(value.shape) != expected or value.dtype not in accepted:
             raise RotocError(
                 f"{type(self).__name__} expected {key!r} to be {dtype} {expected}, "
                 f"got {value.dtype} {list(value.shape)}"

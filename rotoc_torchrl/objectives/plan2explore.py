@@ -31,7 +31,13 @@ class WorldModelLoss(LossModule):
     The posterior states are written, detached, to `("next", "latent")` and `("next", "belief")`.
     """
 
-    def __init__(self, model: WorldModel, ensemble: Ensemble, free_nats: float = 3.0, image_weight: float = 1.0) -> None:
+    def __init__(
+        self,
+        model: WorldModel,
+        ensemble: Ensemble,
+        free_nats: float = 3.0,
+        image_weight: float = 1.0,
+    ) -> None:
         super().__init__()
         self.model = model
         self.ensemble = ensemble

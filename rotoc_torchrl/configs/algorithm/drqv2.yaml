@@ -15,7 +15,8 @@ agent:
   centre_input: true
   conv_init: orthogonal
   n_step: ${preset:${by_task:{walker_walk:1},3},3,3}
-  lr: ${preset:1.0e-4,5.0e-4,1.0e-3}
+  critic_lr: ${preset:1.0e-4,1.0e-3,1.0e-3}
+  actor_lr: ${preset:1.0e-4,1.0e-4,1.0e-3}
   critic_tau: ${preset:0.01,0.05,0.05}
   noise_start: 1.0
   noise_end: 0.1

@@ -8,9 +8,9 @@ batch_size: ${preset:512,128,4}
 agent:
   _target_: rotoc_torchrl.agents.proto_rl.ProtoAgent
   conv_init: orthogonal
-  critic_lr: ${preset:1.0e-4,1.0e-3,1.0e-3}
-  actor_lr: ${agent.critic_lr}
-  temperature_lr: ${agent.critic_lr}
+  critic_lr: ${preset:1.0e-4,1.0e-3,5.0e-3}
+  actor_lr: ${preset:1.0e-4,2.0e-3,5.0e-3}
+  temperature_lr: ${preset:1.0e-4,1.0e-3,1.0e-3}
   aux_lr: ${preset:1.0e-4,5.0e-4,1.0e-3}
   aux_every: 2
   projection_dim: ${preset:128,64,8}
