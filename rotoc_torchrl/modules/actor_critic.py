@@ -1,10 +1,45 @@
 """SAC's actor and Q-functions, on features."""
 
+import math
+from collections.abc import Sequence
+
+import torch
 from tensordict.nn import InteractionType, TensorDictModule
 from torch import Tensor, nn
-from torchrl.modules import ProbabilisticActor, TanhNormal
+from torch.distributions import Distribution
+from torch.nn import functional as F
+from torchrl.modules import ProbabilisticActor
 
 from rotoc_torchrl.modules.layers import mlp
+
+
+class SquashedNormal(Distribution):
+    """tanh of a diagonal Gaussian.
+
+    TorchRL's `TanhNormal` reads its bounds back from the device each time it is built, which
+    stalls a GPU three times in every update.
+    """
+
+    has_rsample = True
+
+    def __init__(self, loc: Tensor, scale: Tensor) -> None:
+        super().__init__(loc.shape[:-1], loc.shape[-1:], validate_args=False)
+        self.loc, self.scale = loc, scale
+
+    @property
+    def deterministic_sample(self) -> Tensor:
+        return self.loc.tanh()
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.rsample_and_log_prob(sample_shape)[0]
+
+    def rsample_and_log_prob(self, sample_shape: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
+        noise = torch.randn_like(self.loc.expand(*sample_shape, *self.loc.shape))
+        raw = self.loc + self.scale * noise
+        # log(1 - tanh²), in a form that stays finite where tanh saturates.
+        log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))
+        log_density = -noise.square() / 2 - self.scale.log() - math.log(2 * math.pi) / 2
+        return raw.tanh(), (log_density - log_slope).sum(-1)
 
 
 class SquashedLogStd(nn.Module):
@@ -36,8 +71,7 @@ def make_actor(
     return ProbabilisticActor(
         TensorDictModule(network, [in_key], ["loc", "scale"]),
         in_keys=["loc", "scale"],
-        distribution_class=TanhNormal,
-        distribution_kwargs={"safe_tanh": False},
+        distribution_class=SquashedNormal,
         default_interaction_type=InteractionType.DETERMINISTIC,
     )
 
