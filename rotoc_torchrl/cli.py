@@ -2,14 +2,11 @@
 
 import argparse
 import os
-import signal
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib import import_module
 
 from rotoc_torchrl import __version__
-from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.errors import plain_errors
 
 COMMANDS = {
     "train": (
@@ -17,7 +14,8 @@ COMMANDS = {
         "train an agent; the same command again resumes it",
         """\
 common keys (default first):
-  algorithm    rotoc, sac
+  algorithm    rotoc, rotoc_no_reward, rotoc_no_kl, rotoc_no_infonce, sac,
+               proto_rl, db, rpc, plan2explore, drqv2
   task         cartpole_swingup, or any dm_control suite task as domain_task
   setting      standard, noise, video
   videos       a clip, a folder, a glob or davis; eval_videos defaults to it
@@ -48,6 +46,26 @@ keys:
   step         a snapshot, instead of the last checkpoint
   trust=false  allow the run to import code from outside the package""",
     ),
+    "report": (
+        "RUN_OR_PARENT_OR_CSV ... out=DIR",
+        "turn runs into a page, tables and figures",
+        """\
+A CSV of your own scores has the columns algorithm, task, setting, seed, step, return.
+keys:
+  out=report   the folder to write
+  step         leave out evaluations after this step""",
+    ),
+    "probe": (
+        "predictability|intrinsic-reward|embedding|readout RUN ... out=DIR",
+        "analyse what the encoders of runs have learnt",
+        """\
+keys:
+  out=probe    the folder to write
+  data         the run whose replay supplies the observations
+  episodes=100 how many of its episodes to use
+  updates=1000 gradient steps of each predictability model
+  step, seed=0, device=auto, trust=false""",
+    ),
     "preview": (
         "[key=value ...] out=preview.png",
         "show what the agent will see, as a .png, .gif or .mp4",
@@ -76,18 +94,6 @@ def build_parser() -> argparse.ArgumentParser:
             command.add_argument("-m", "--multirun", action="store_true", help="sweep: seed=0,1,2")
             command.add_argument("--show", action="store_true", help="print the settings and exit")
     return parser
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """End the process with a message and a status, in place of a traceback."""
-    try:
-        yield
-    except RotocError as error:
-        print(f"rotoc: {error}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt as stop:
-        sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

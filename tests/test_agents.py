@@ -11,6 +11,7 @@ from rotoc_torchrl.agents import Adam, step_together
 from rotoc_torchrl.envs import PixelEnv
 from rotoc_torchrl.training.building import build_agent
 from rotoc_torchrl.training.compose import compose_config
+from rotoc_torchrl.training.cost import random_chunks
 from rotoc_torchrl.training.evaluation import run_episodes
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.loading import load_agent
@@ -34,21 +35,6 @@ def trained(request, tmp_path_factory):
 
 def toy_env(run):
     return PixelEnv(Sides(), frame_stack=RunFolder(run).config().frame_stack)
-
-
-def random_chunks(config, agent):
-    shape = (config.batch_size, config.chunk_length)
-    pixels = torch.randint(256, (2, *shape, *agent.context.observation_shape), dtype=torch.uint8)
-    going = torch.zeros(*shape, 1, dtype=torch.bool)
-    following = {
-        "pixels": pixels[1],
-        "reward": torch.rand(*shape, 1),
-        "done": going,
-        "terminated": going,
-    }
-    return TensorDict(
-        pixels=pixels[0], action=torch.rand(*shape, 1), next=following, batch_size=shape
-    )
 
 
 def test_it_solves_a_toy_pixel_task(trained):
@@ -107,12 +93,12 @@ def test_updates_move_every_weight_and_only_exploration_is_random(algorithm):
     agent = build_agent(config, 1, torch.device("cpu"))
     before = {name: tensor.clone() for name, tensor in agent.weights().items()}
     for index in range(5):
-        agent.update(random_chunks(config, agent), index)
+        agent.update(random_chunks(4, agent.context), index)
     still = {name for name, tensor in agent.weights().items() if torch.equal(tensor, before[name])}
     constants = ("alpha_init", "target_entropy", "gamma", "log_dual")
     assert [name for name in still if not name.endswith(constants)] == []
 
-    seen, policy = random_chunks(config, agent)[0].select("pixels"), agent.policy()
+    seen, policy = random_chunks(4, agent.context)[0].select("pixels"), agent.policy()
     assert torch.equal(policy(seen.copy())["action"], policy(seen.copy())["action"])
     with set_exploration_type(ExplorationType.RANDOM):
         assert not torch.equal(policy(seen.copy())["action"], policy(seen.copy())["action"])
@@ -126,7 +112,7 @@ def test_an_update_stays_on_its_device(algorithm, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_set_to", lambda self, other: False)
     config = compose_config([f"algorithm={algorithm}", "preset=smoke"])
     agent = build_agent(config, 1, torch.device("meta"))
-    chunks = random_chunks(config, agent).to("meta")
+    chunks = random_chunks(4, agent.context).to("meta")
     outputs = [*agent.update(chunks, 0).values(), agent.policy()(chunks.select("pixels"))["action"]]
     assert all(tensor.is_meta for tensor in [*outputs, *agent.weights().values()])
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from rotoc_torchrl.training import checkpoint, files
+from rotoc_torchrl.training import files, packing
 from rotoc_torchrl.training.folder import RunFolder
 from tests.helpers import (
     SMOKE,
@@ -209,13 +209,13 @@ def test_a_write_that_the_system_refuses_keeps_the_last_checkpoint(copy):
 
 
 def test_a_checkpoint_writes_only_the_new_rows_and_forgets_overwritten_ones(tmp_path, monkeypatch):
-    written, pack = [], files.pack
+    written, pack = [], packing.pack
 
     def counting(tree):
         written.extend([len(tree["frame"])] if "frame" in tree else [])
         return pack(tree)
 
-    monkeypatch.setattr(checkpoint.files, "pack", counting)
+    monkeypatch.setattr(packing, "pack", counting)
     smoke_run(tmp_path, *TOY, "steps=800", "replay_capacity=40", "checkpoint_every=160")
     assert written == [22] * 5
     assert len(list((tmp_path / "checkpoint").glob("replay-*"))) == 2

@@ -8,6 +8,11 @@ from rotoc_torchrl.training.compose import compose_config
 
 def run(words: list[str], flags: Namespace) -> None:
     overrides = arguments.overrides(words, flags)
+    if flags.multirun and not flags.show:
+        from rotoc_torchrl.training.sweep import expand, launch
+
+        launch(*expand(overrides, flags.config_dir))
+        return
     config = compose_config(overrides, flags.config_dir)
     if flags.show:
         print(yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True), end="")

@@ -13,7 +13,7 @@ from tensordict import TensorDict
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.replay import FrameReplay
 from rotoc_torchrl.schema import Schema
-from rotoc_torchrl.training import files
+from rotoc_torchrl.training import files, packing
 
 SEGMENT_BYTES = 64 * 2**20
 
@@ -94,7 +94,7 @@ class Checkpoint:
         return self.folder / f"{name}-{checksum[:16]}.safetensors"
 
     def _write(self, name: str, tree: Any) -> str:
-        data = files.pack(tree)
+        data = packing.pack(tree)
         checksum = hashlib.sha256(data).hexdigest()
         files.write_atomically(self._path(name, checksum), data)
         return checksum
@@ -107,7 +107,7 @@ class Checkpoint:
             raise files.damaged(path, error) from None
         if hashlib.sha256(data).hexdigest() != checksum:
             raise files.damaged(path, "its checksum does not match")
-        return files.unpack(data)
+        return packing.unpack(data)
 
     def _prune(self) -> None:
         manifest = self.manifest()

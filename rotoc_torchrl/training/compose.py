@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -53,7 +54,26 @@ def compose_config(overrides: Sequence[str] = (), config_dir: str | None = None)
         try:
             return resolve(compose("config", overrides))
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-            raise _explain(error, overrides) from None
+            raise explain(error, overrides) from None
+
+
+def default_settings(algorithm: str, task: str, setting: str, preset: str) -> dict[str, Any]:
+    """What such a run has unless told otherwise, by dotted key. Empty for an unknown algorithm."""
+    tree = _unresolved(algorithm)
+    if tree is None or preset not in PRESETS:
+        return {}
+    tree.task, tree.setting, tree.preset = task, setting, preset
+    values: Any = OmegaConf.to_container(tree, resolve=True)
+    return flatten(values)
+
+
+@cache
+def _unresolved(algorithm: str) -> DictConfig | None:
+    with hydra_context():
+        try:
+            return compose("config", [f"algorithm={literal(algorithm)}"])
+        except HydraException:
+            return None
 
 
 def resolve(tree: DictConfig) -> RunConfig:
@@ -65,12 +85,12 @@ def resolve(tree: DictConfig) -> RunConfig:
 
 def read_overrides(path: Path) -> list[str]:
     """The settings of a YAML file, such as a run's `config.yaml`, as overrides."""
-    return [f"{key}={_literal(value)}" for key, value in flatten(read_yaml(path)).items()]
+    return [f"{key}={literal(value)}" for key, value in flatten(read_yaml(path)).items()]
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(path.read_bytes())
+        values = yaml.load(path.read_bytes(), yaml.CSafeLoader)
     except (OSError, yaml.YAMLError) as error:
         raise RotocError(f"cannot read {path}: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
@@ -81,8 +101,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def quote_path(override: str) -> str:
     """Let a path hold what Hydra's grammar would not take: spaces, commas, any script."""
     key, _, value = override.partition("=")
-    is_literal = value == "null" or re.fullmatch(r"\[.*\]|'.*'|\".*\"", value)
-    return f"{key}={_literal(value)}" if key in PATH_KEYS and not is_literal else override
+    is_typed = value == "null" or re.fullmatch(r"\[.*\]|'.*'|\".*\"", value)
+    return f"{key}={literal(value)}" if key in PATH_KEYS and not is_typed else override
 
 
 def search_path(config_dir: str | None) -> list[str]:
@@ -90,7 +110,7 @@ def search_path(config_dir: str | None) -> list[str]:
         return []
     if not Path(config_dir).is_dir():
         raise RotocError(f"--config-dir {config_dir} is not a folder")
-    return [f"hydra.searchpath=[{_literal(f'file://{Path(config_dir).resolve()}')}]"]
+    return [f"hydra.searchpath=[{literal(f'file://{Path(config_dir).resolve()}')}]"]
 
 
 @contextmanager
@@ -105,15 +125,15 @@ def hydra_context() -> Iterator[None]:
         GlobalHydra.instance().hydra = outer
 
 
-def _literal(value: Any) -> str:
+def literal(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(_literal, value))}]"
+        return f"[{','.join(map(literal, value))}]"
     if isinstance(value, str):
         return QuotedString(value, Quote.single).with_quotes()
     return "null" if value is None else str(value)
 
 
-def _explain(error: Exception, overrides: Sequence[str]) -> RotocError:
+def explain(error: Exception, overrides: Sequence[str]) -> RotocError:
     message = str(error)
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")

@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and that hold data alone."""
+"""Files that are either whole or absent."""
 
 import json
 import os
@@ -6,9 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import safetensors.torch
-import torch
 
 from rotoc_torchrl.errors import RotocError
 
@@ -62,26 +59,3 @@ def read_json(path: Path) -> dict[str, Any]:
 def damaged(path: Path, reason: Exception | str) -> RotocError:
     reason = reason.strerror or reason if isinstance(reason, OSError) else reason
     return RotocError(f"{path} is damaged ({reason}). Restore it, or use another run_dir.")
-
-
-def pack(tree: Any) -> bytes:
-    """Nested dicts and lists of tensors and numbers, as one safetensors file."""
-    tensors: dict[str, torch.Tensor] = {}
-
-    def store(tensor: torch.Tensor) -> dict[str, str]:
-        name = str(len(tensors))
-        tensors[name] = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        return {"__tensor__": name}
-
-    outline = json.dumps(tree, default=store).encode()
-    tensors["outline"] = torch.frombuffer(bytearray(outline), dtype=torch.uint8)
-    return safetensors.torch.save(tensors)
-
-
-def unpack(data: bytes) -> Any:
-    """The inverse of `pack`, except that tuples return as lists and keys as strings."""
-    tensors = safetensors.torch.load(data)
-    return json.loads(
-        tensors["outline"].numpy().tobytes(),
-        object_hook=lambda node: tensors[node["__tensor__"]] if "__tensor__" in node else node,
-    )

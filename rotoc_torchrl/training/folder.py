@@ -53,6 +53,9 @@ class RunFolder:
         except RotocError as error:
             raise files.damaged(self.config_path, error) from None
 
+    def has_finished(self, steps: int) -> bool:
+        return self.started and self.meta()["finished"] and self.checkpoint.manifest().step >= steps
+
     def snapshot_path(self, step: int) -> Path:
         return self.snapshots / f"step-{step}.safetensors"
 

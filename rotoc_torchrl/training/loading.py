@@ -9,7 +9,7 @@ from tensordict.nn import TensorDictModuleBase
 
 from rotoc_torchrl.agents import Agent
 from rotoc_torchrl.errors import RotocError
-from rotoc_torchrl.training import building, files
+from rotoc_torchrl.training import building, files, packing
 from rotoc_torchrl.training.config import RunConfig
 from rotoc_torchrl.training.folder import RunFolder
 
@@ -79,6 +79,6 @@ def _snapshot(folder: RunFolder, step: int) -> Any:
     if not path.exists():
         raise RotocError(f"{folder.path} has snapshots at {folder.snapshot_steps()}, not at {step}")
     try:
-        return files.unpack(path.read_bytes())
+        return packing.unpack(path.read_bytes())
     except (OSError, SafetensorError, KeyError, ValueError) as error:
         raise files.damaged(path, error) from None

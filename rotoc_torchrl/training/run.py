@@ -30,7 +30,8 @@ def train(config: RunConfig) -> Path:
     folder = RunFolder(config.run_dir)
     folder.check_usable(config)
     recorded = folder.meta() if folder.started else {}
-    if recorded.get("finished") and (step := folder.checkpoint.manifest().step) >= config.steps:
+    if folder.has_finished(config.steps):
+        step = folder.checkpoint.manifest().step
         _say(f"{folder.path} is finished, at step {step}. A larger steps= extends it.")
         return folder.path
 

@@ -15,7 +15,7 @@ from rotoc_torchrl.envs import PixelEnv
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.replay import FrameReplay
 from rotoc_torchrl.seeding import derive_seed
-from rotoc_torchrl.training import files, process
+from rotoc_torchrl.training import files, packing, process
 from rotoc_torchrl.training.config import RunConfig
 from rotoc_torchrl.training.evaluation import run_episodes
 from rotoc_torchrl.training.experience import Experience
@@ -147,7 +147,7 @@ class Trainer:
     def _snapshot(self) -> None:
         if self.config.snapshot_every and self._due(self.config.snapshot_every):
             path = self.folder.snapshot_path(self.progress.step)
-            files.write_atomically(path, files.pack(self._finite_weights()))
+            files.write_atomically(path, packing.pack(self._finite_weights()))
 
     def _evaluate(self, stop: process.StopRequest) -> None:
         config, step, env = self.config, self.progress.step, self.parts.eval_env

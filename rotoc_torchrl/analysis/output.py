@@ -1,0 +1,107 @@
+"""Tables and figures as files. Users' text stays text in every format."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from rotoc_torchrl.training import files
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,
+    "pdf.fonttype": 42,  # Publishers refuse the default Type 3 fonts.
+    "figure.constrained_layout.use": True,
+}
+LATEX = {
+    **{char: "\\" + char for char in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "±": r"$\pm$",
+    "²": "$^2$",
+}
+
+
+@dataclass
+class Table:
+    name: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+    def write(self, folder: Path) -> None:
+        """As CSV, Markdown and LaTeX."""
+        self.write_csv(folder)
+        files.write_atomically(folder / f"{self.name}.md", self.markdown().encode())
+        files.write_atomically(folder / f"{self.name}.tex", self.latex().encode())
+
+    def write_csv(self, folder: Path) -> None:
+        text = io.StringIO()
+        lines = [self.header, *self.rows]
+        csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+        files.write_atomically(folder / f"{self.name}.csv", text.getvalue().encode())
+
+    def markdown(self) -> str:
+        lines = [" | ".join(map(_plain_markdown, line)) for line in (self.header, *self.rows)]
+        lines.insert(1, " | ".join(["---"] * len(self.header)))
+        return f"{_plain_markdown(self.caption)}\n\n" + "".join(f"| {line} |\n" for line in lines)
+
+    def latex(self) -> str:
+        """A `tabular` for booktabs."""
+        header, *rows = (
+            " & ".join(_one_line(cell).translate(str.maketrans(LATEX)) for cell in line) + r" \\"
+            for line in (self.header, *self.rows)
+        )
+        columns = "l" + "r" * (len(self.header) - 1)
+        opening = [f"% {_one_line(self.caption)}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+        return "\n".join(
+            [*opening, header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""]
+        )
+
+
+def styled() -> Any:
+    """A context in which figures get the package's style."""
+    return mpl.rc_context(STYLE)
+
+
+def save_figure(figure: Figure, folder: Path, name: str) -> bytes:
+    """Write it as PDF and PNG, and return the PNG."""
+    for suffix in ("pdf", "png"):
+        data = io.BytesIO()
+        figure.savefig(data, format=suffix, dpi=160)
+        files.write_atomically(folder / f"{name}.{suffix}", data.getvalue())
+    return data.getvalue()
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w-]+", "_", text)[:100]
+
+
+def _one_line(cell: Any) -> str:
+    return " ".join(str(cell).split())
+
+
+def _plain_markdown(cell: Any) -> str:
+    return re.sub(r"([\\`*\[<>|&$]|(?<!\w)_)", r"\\\1", _one_line(cell))
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(cell, str) and re.match(
+        r"\s*([=+@]|-(?![\d.]+( ± [\d.]+)?( \(n=\d+\))?( at [\d,]+)?$))", cell
+    )
+    return f"'{cell}" if is_formula else cell
