@@ -187,7 +187,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(copy, tmp_path, monkeypatch, caps
     before = contents(copy / "checkpoint")
     with monkeypatch.context() as patch:
         patch.setattr(files.Path, "replace", full)
-        with pytest.raises(ValueError, match="No space left on device\n.*step 400 is intact"):
+        with pytest.raises(ValueError, match=r"No space left on device\n.*step 400 is intact"):
             smoke_run(copy, "steps=800")
     assert contents(copy / "checkpoint") == before
     smoke_run(copy, "steps=800")

@@ -1,5 +1,8 @@
 """Small simulators with known answers. They take the arguments of `ControlEnv`."""
 
+import os
+import signal
+
 import torch
 from tensordict import TensorDict
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
@@ -89,3 +92,10 @@ class Poisoned(Sides):
         self.steps = getattr(self, "steps", 0) + 1
         result = super()._step(tensordict)
         return result.set("reward", result["reward"] * (1e30 if self.steps > 30 else 1))
+
+
+class Crashing(Sides):
+    """Dies as a process does when memory runs out."""
+
+    def _step(self, tensordict):
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -8,8 +8,6 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-import charset_normalizer
-
 from rotoc_torchrl.analysis.runs import Run
 from rotoc_torchrl.errors import RotocError
 
@@ -42,7 +40,9 @@ def read_scores(path: Path) -> list[Run]:
 def _read_table(path: Path) -> tuple[dict[int, dict[str, str]], str]:
     """The rows below the header, by line number, and the delimiter that made it a header."""
     try:
-        text = str(charset_normalizer.from_path(path).best())
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise RotocError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from None
     except OSError as error:
         raise RotocError(f"cannot read {path}: {error.strerror}") from None
     for delimiter in ",;\t":

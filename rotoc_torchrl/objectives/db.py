@@ -24,6 +24,8 @@ class DBLoss(MomentumEncoderLoss):
     The KL of each transition is written to `("next", "intrinsic_reward")`.
     """
 
+    writes_reward = True
+
     projector: TensorDictModule
     projector_params: TensorDictParams
     target_projector_params: TensorDictParams

@@ -40,6 +40,9 @@ class MomentumEncoderLoss(LossModule):
     default_keys = _AcceptedKeys
     tensor_keys: _AcceptedKeys
 
+    writes_reward = False
+    """Whether a call writes `("next", "intrinsic_reward")`."""
+
     feature_dim: int
     action_dim: int
     encoder: TensorDictModuleBase

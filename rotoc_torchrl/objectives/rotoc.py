@@ -84,6 +84,7 @@ class ROTOCLoss(MomentumEncoderLoss):
         self.action_dim = action_dim
         self.kl_weight = kl_weight
         self.infonce_weight = infonce_weight
+        self.writes_reward = bool(infonce_weight)
 
         def head() -> nn.Module:
             return heads.GaussianHead(latent_dim, gaussian_head)

@@ -39,6 +39,8 @@ class RPCLoss(MomentumEncoderLoss):
     encoder; the momentum copy is there for the critic's target.
     """
 
+    writes_reward = True
+
     def __init__(
         self,
         encoder: TensorDictModuleBase,

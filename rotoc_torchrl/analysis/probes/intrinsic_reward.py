@@ -28,6 +28,12 @@ ANGLE_LIMIT = math.radians(5)
 def intrinsic_reward(sources: data.Sources, options: data.ProbeOptions) -> None:
     """Score each snapshot of each run on the replay of `options.data`, or else of the next run."""
     runs = data.open_runs(sources, options, shared_data=True)
+    for run in runs:
+        if not RunFolder(run.source).snapshot_steps():
+            raise RotocError(f"{run.source} has no snapshots: train with snapshot_every above 0")
+        loss = getattr(options.agent(run), "representation", None)
+        if not getattr(loss, "writes_reward", False):
+            raise RotocError(f"this probe needs a run of rotoc, db or rpc, not of {run.algorithm}")
     if len(runs) == 1 and options.data is None:
         print(
             "The run has trained on these episodes. data=OTHER_RUN holds them out.", file=sys.stderr
@@ -37,8 +43,6 @@ def intrinsic_reward(sources: data.Sources, options: data.ProbeOptions) -> None:
     rows, along = [], []
     for number, run in enumerate(tqdm(runs, "runs")):
         steps = [options.step] if options.step else RunFolder(run.source).snapshot_steps()
-        if not steps:
-            raise RotocError(f"{run.source} has no snapshots: train with snapshot_every above 0")
         episodes = data.read_episodes(
             options.data or runs[(number + 1) % len(runs)].source, options
         )
@@ -85,13 +89,7 @@ def pole_subsets(states: Tensor) -> dict[str, Tensor]:
 def reward_of(agent: Agent, transitions: TensorDictBase) -> Tensor:
     """The unscaled reward of each transition, with the batch as its pool of negatives."""
     batch = transitions.to(next(agent.parameters()).device).copy()
-    loss = getattr(agent, "representation", None)
-    if hasattr(loss, "action_dim") and callable(loss):
-        loss(batch)
-    if "intrinsic_reward" not in batch["next"]:
-        raise RotocError(
-            "the intrinsic-reward probe needs a run of rotoc (with InfoNCE), db or rpc"
-        )
+    agent.get_submodule("representation")(batch)
     return batch["next", "intrinsic_reward"].flatten().cpu()
 
 

@@ -1,0 +1,227 @@
+import json
+import math
+import re
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+from rotoc_torchrl.analysis import statistics
+from rotoc_torchrl.analysis.report import write_report
+from rotoc_torchrl.analysis.spreadsheet import read_scores
+from rotoc_torchrl.training.compose import default_settings
+from tests.helpers import finish, refusal, rotoc, rows, start
+
+
+def fake_run(folder, curve, seed=0, finished=True, **settings):
+    """A run whose two episodes at each step lie 10 either side of the curve."""
+    named = {
+        "algorithm": "rotoc",
+        "task": "cartpole_swingup",
+        "setting": "standard",
+        "preset": "paper",
+    }
+    config = default_settings(**{key: settings.get(key, value) for key, value in named.items()})
+    folder.mkdir(parents=True)
+    (folder / "config.yaml").write_text(yaml.safe_dump(config | settings | {"seed": seed}))
+    (folder / "meta.json").write_text(json.dumps({"finished": finished}))
+    lines = [f"{s},{e},{r + d}\n" for s, r in curve.items() for e, d in enumerate((-10, 10))]
+    (folder / "eval.csv").write_text("step,episode,return\n" + "".join(lines))
+
+
+@pytest.fixture
+def report(tmp_path):
+    def make(*sources, **options):
+        write_report(sources or [tmp_path / "runs"], tmp_path / "out", **options)
+        page = (tmp_path / "out" / "index.html").read_text()
+        return rows(tmp_path / "out" / "scores.csv"), re.sub(r"base64,[^\"]+", "", page)
+
+    return make
+
+
+def test_summaries_worked_by_hand():
+    summary = statistics.Summary.of([100, 200, 600])
+    assert summary == pytest.approx((3, 300, math.sqrt(70_000 / 3)))
+    assert statistics.half_widths([summary])[0] == pytest.approx(2.92 * summary.sem, rel=1e-3)
+    assert statistics.Summary.of([5]).text() == "5 (n=1)"
+
+
+def test_interquartile_mean_resamples_within_tasks():
+    assert statistics.interquartile_mean([[0, 1, 2, 3], [4, 5, 6, 1000]]).value == 3.5
+    # Seeds that agree leave no uncertainty, however far apart the tasks are.
+    assert statistics.interquartile_mean([[0] * 4, [100] * 4]) == (50, 50, 50)
+    assert math.isnan(statistics.interquartile_mean([[1], [2, 3]]).low)
+
+
+def test_probability_of_improvement_is_the_mann_whitney_statistic():
+    generator = np.random.default_rng(0)
+    ours, theirs = generator.integers(5, size=(3, 6)) + 1, generator.integers(5, size=(3, 4))
+    expected = np.mean(
+        [stats.mannwhitneyu(a, b).statistic / 24 for a, b in zip(ours, theirs, strict=True)]
+    )
+    value, low, high = statistics.probability_of_improvement(ours, theirs)
+    assert value == pytest.approx(expected)
+    assert low < value < high
+
+
+def test_scores_are_over_seeds_not_episodes(report, tmp_path):
+    for seed, (plain, noisy) in enumerate([(100, 50), (300, 150)]):
+        fake_run(tmp_path / "runs" / f"a{seed}", {10: 0, 20: plain}, seed)
+        fake_run(tmp_path / "runs" / "deep" / f"b{seed}", {20: noisy}, seed, setting="noise")
+    scores, page = report(tmp_path / "runs", tmp_path / "runs" / "a0")
+    assert list(scores[0])[:7] == ["algorithm", "task", "setting", "step", "seeds", "mean", "sem"]
+    assert [list(row.values())[2:7] for row in scores] == [
+        ["noise", "20", "2", "100.0", "50.0"],
+        ["standard", "10", "2", "0.0", "0.0"],
+        ["standard", "20", "2", "200.0", "100.0"],
+    ]
+    assert "200 ± 100 (n=2)" in page
+    assert "<details" not in page
+    assert not re.search(r"https?://|<script", page)
+    out = tmp_path / "out"
+    assert rows(out / "tables" / "drops.csv")[0]["drop"] == "100 ± 112"
+    assert r"200 $\pm$ 100 (n=2) \\" in (out / "tables" / "returns-standard.tex").read_text()
+    assert {"curves-noise.pdf", "by-setting.png"} <= {p.name for p in (out / "figures").iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({}, {"agent.kl_weight": 0.5}),
+        ({}, {"preset": "quick"}),
+        (
+            {"setting": "video", "videos": "a"},
+            {"setting": "video", "videos": "a", "eval_videos": "b"},
+        ),
+        ({}, {"task": "walker_walk", "chunk_length": 3}),
+    ],
+)
+def test_different_settings_are_different_methods(one, other, report, tmp_path):
+    fake_run(tmp_path / "runs" / "a", {10: 100}, 0, **one)
+    fake_run(tmp_path / "runs" / "b", {10: 300}, 1, **other)
+    scores, _ = report()
+    assert sorted((row["mean"], row["seeds"]) for row in scores) == [("100.0", "1"), ("300.0", "1")]
+    assert scores[0]["variant"] != scores[1]["variant"]
+
+
+def test_unfinished_missing_duplicate_and_damaged_runs_are_shown(report, tmp_path):
+    runs = tmp_path / "runs"
+    fake_run(runs / "whole", {10: 100, 20: 500}, 0)
+    fake_run(runs / "twin", {10: 900}, 0)
+    fake_run(runs / "short", {10: 300}, 1, finished=False)
+    fake_run(runs / "sac", {10: 1, 20: 2}, 0, algorithm="sac")
+    fake_run(runs / "empty", {}, 0, algorithm="db")
+    fake_run(runs / "nan", {10: math.nan}, 5)
+    scores, page = report()
+    assert [(r["seeds"], r["mean"]) for r in scores if r["algorithm"] == "rotoc"] == [
+        ("2", "200.0"),
+        ("1", "500.0"),
+    ]
+    for text in (
+        "500 (n=1), 1 unfinished",
+        "Duplicate seed 0",
+        "Missing seeds 1: sac",
+        "no evaluation",
+        "is damaged",
+    ):
+        assert text in page
+
+
+@pytest.mark.parametrize(
+    ("step", "settings", "shown"),
+    [
+        (500_000, {}, True),
+        (490_000, {}, False),
+        (500_000, {"preset": "quick"}, False),
+        (500_000, {"action_repeat": 2}, False),
+        (500_000, {"task": "finger_spin"}, False),
+        (500_000, {"algorithm": "drqv2"}, False),
+    ],
+)
+def test_published_scores_appear_only_where_they_match(step, settings, shown, report, tmp_path):
+    fake_run(tmp_path / "runs" / "a", {step: 123}, setting="noise", **settings)
+    scores, page = report()
+    assert ("published: 869 ± 6 (n=10)" in page) == ("arXiv 2209.05333" in page) == shown
+    assert [row["mean"] for row in scores] == ["123.0"]
+
+
+HEADER = "algorithm,task,setting,seed,step,return"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        f"{HEADER}\nmüller,walker_walk,noise,0,10000,812.5\n".encode(),
+        f'{HEADER.title()}\r\n müller ,Walker_Walk,Noise,0.0,"10,000",812.5\r\n,,,,,\r\n'.encode(
+            "utf-8-sig"
+        ),
+        f"My scores\n\n{HEADER.replace(',', ';')};\nmüller;walker_walk;noise;0;10.000;812,5;\n".encode(),
+        f"{HEADER}\nmüller,walker_walk,noise,0,1E+04,812.5\n".replace(",", "\t").encode(),
+        f"episode,{HEADER}\n0,müller,walker_walk,noise,0,10000,800\n1,müller,walker_walk,noise,0,10000,825".encode(),
+    ],
+)
+def test_a_csv_as_spreadsheets_save_it(data, tmp_path):
+    (tmp_path / "mine.csv").write_bytes(data)
+    (run,) = read_scores(tmp_path / "mine.csv")
+    assert (run.algorithm, run.task, run.setting, run.seed) == (
+        "müller",
+        "walker_walk",
+        "noise",
+        "0",
+    )
+    assert run.curve == {10_000: 812.5}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2", "needs a header"),
+        (f"{HEADER}\nmüller,t,noise,0,10,1", "save it as 'CSV UTF-8'"),
+        (f"{HEADER}\nx,t,noise,0,10,#N/A", "line 2: return '#N/A'"),
+        (f"{HEADER}\nx,t,noise,0,10,", "line 2: return is empty"),
+        (f"{HEADER}\nx,t,noise,0,10,812,5", "more cells"),
+        (f"{HEADER}\nx,t,noise,0,10,812.345".replace(",", ";"), "decimals or thousands"),
+    ],
+)
+def test_an_unclear_csv_is_refused(text, message, tmp_path, capsys):
+    (tmp_path / "mine.csv").write_text(text, encoding="cp1252")
+    assert message in refusal(capsys, "report", tmp_path / "mine.csv", f"out={tmp_path}/out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_report_never_replaces_its_own_input(tmp_path, capsys):
+    (tmp_path / "scores.csv").write_text(f"{HEADER}\nx,t,noise,0,10,1")
+    assert "write over" in refusal(capsys, "report", tmp_path / "scores.csv", f"out={tmp_path}")
+
+
+def test_names_stay_text_and_imports_stay_apart_from_runs(report, tmp_path):
+    fake_run(tmp_path / "runs" / "a", {10: 100})
+    name = r"=1+1 <b>$\x_&|"
+    (tmp_path / "mine.csv").write_text(
+        f"{HEADER}\n{name},t,../up,0,10,1\nrotoc,cartpole_swingup,standard,1,10,5"
+    )
+    scores, page = report(tmp_path / "runs", tmp_path / "mine.csv")
+    assert [(row["algorithm"], row["seeds"]) for row in scores] == [
+        (f"'{name}", "1"),
+        ("rotoc", "1"),
+        ("rotoc", "1"),
+    ]
+    assert "<b>" not in page
+    tables = tmp_path / "out" / "tables"
+    assert r"\$\textbackslash{}x\_\&\textbar{}" in (tables / "returns-_up.tex").read_text()
+    assert r"\<b\>\$\\x_\&\|" in (tables / "returns-_up.md").read_text()
+
+
+def test_a_real_run_reports_without_torch_or_opengl(finished_run, tmp_path):
+    code = (
+        "import sys; from rotoc_torchrl.cli import main; main(); assert 'torch' not in sys.modules"
+    )
+    finish(start("-c", code, "report", finished_run, f"out={tmp_path}", env={"MUJOCO_GL": "none"}))
+    rotoc("report", finished_run, f"out={tmp_path}", "step=200")
+    (score,) = rows(tmp_path / "scores.csv")
+    returns = [float(row["return"]) for row in rows(finished_run / "eval.csv")[:2]]
+    assert float(score["mean"]) == pytest.approx(sum(returns) / 2)
+    assert rows(tmp_path / "tables" / "methods.csv") == [
+        {"method": "rotoc", "settings": "preset=smoke"}
+    ]

@@ -1,0 +1,56 @@
+from contextlib import ExitStack
+
+import pytest
+
+from rotoc_torchrl.training import sweep
+from rotoc_torchrl.training.compose import compose_config
+from tests.helpers import SMOKE, assert_same_run, finish, refusal, rotoc, start
+
+
+def test_swept_keys_name_the_folders_unless_they_are_at_their_default():
+    configs, launcher = sweep.expand(
+        ["seed=range(2)", "chunk_length=2,3", "hydra.launcher.n_jobs=4"]
+    )
+    stem = "runs/rotoc-cartpole_swingup-standard-paper-seed"
+    expected = [f"{stem}{seed}{end}" for seed in (0, 1) for end in ("", "-chunk_length_3")]
+    assert [config.run_dir for config in configs] == expected
+    assert sweep.parallel_jobs(configs, launcher) == 4
+    configs, _ = sweep.expand(["seed=0,1", "run_dir=mine/${seed}"])
+    assert [config.run_dir for config in configs] == ["mine/0", "mine/1"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("agent.discount=0.9,7", "agent.discount=7"),
+        ("algorithm=sac,sak", "Did you mean 'sac'"),
+        ("seed=0,1 run_dir=${task}", "would share"),
+        ("seed=0,1 hydra/launcher=nothing", "hydra/launcher"),
+    ],
+)
+def test_bad_input_stops_a_sweep_before_any_run(words, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert message in refusal(capsys, "train", "-m", *SMOKE, *words.split())
+    assert not list(tmp_path.rglob("config.yaml"))
+
+
+def test_failed_runs_are_named_and_stop_no_other(tmp_path, finished_run, capsys):
+    simulators = "simulator=tests.toys.Crashing,tests.toys.Poisoned,rotoc_torchrl.envs.ControlEnv"
+    words = ("train", "-m", *SMOKE, f"run_dir={tmp_path}", "hydra.launcher.n_jobs=2")
+    output = finish(start("-m", "rotoc_torchrl", *words, simulators), status=2)
+    assert "2 of 3 runs failed" in output
+    assert "Crashing: its process was killed" in output
+    assert "Poisoned: loss_critic is not finite" in output
+    assert_same_run(tmp_path / "rotoc-cartpole_swingup-standard-smoke-seed0", finished_run)
+    rotoc(*words)
+    assert "1 of 1 runs are finished" in capsys.readouterr().err
+
+
+def test_concurrent_runs_take_different_gpus(tmp_path):
+    job, config = sweep._Job(tmp_path, [], slots=4, gpus=2), compose_config()
+    with ExitStack() as stack:
+        stack.enter_context(job._device(config))
+        with job._device(config) as second:
+            assert second == "cuda:1"
+        taken = [stack.enter_context(job._device(config)) for _ in range(3)]
+    assert taken == ["cuda:1", "cuda:0", "cuda:1"]
