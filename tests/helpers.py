@@ -4,6 +4,7 @@ import csv
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import av
@@ -67,6 +68,13 @@ def finish(process, status=0):
     out, err = process.communicate(timeout=600)
     assert process.returncode == status, err
     return out + err
+
+
+def wait_for_step(process, folder, step):
+    log = folder / "train.csv"
+    while not (log.exists() and any(int(row["step"]) >= step for row in rows(log))):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.005)
 
 
 def rows(path):

@@ -156,9 +156,9 @@ HEADER = "algorithm,task,setting,seed,step,return"
         f'{HEADER.title()}\r\n müller ,Walker_Walk,Noise,0.0,"10,000",812.5\r\n,,,,,\r\n'.encode(
             "utf-8-sig"
         ),
-        f"My scores\n\n{HEADER.replace(',', ';')};\nmüller;walker_walk;noise;0;10.000;812,5;\n".encode(),
+        f"Mine\n\n{HEADER.replace(',', ';')};\nmüller;walker_walk;noise;0;10.000;812,5;\n".encode(),
         f"{HEADER}\nmüller,walker_walk,noise,0,1E+04,812.5\n".replace(",", "\t").encode(),
-        f"episode,{HEADER}\n0,müller,walker_walk,noise,0,10000,800\n1,müller,walker_walk,noise,0,10000,825".encode(),
+        (HEADER + "".join(f"\nmüller,walker_walk,noise,0,10000,{r}" for r in (800, 825))).encode(),
     ],
 )
 def test_a_csv_as_spreadsheets_save_it(data, tmp_path):

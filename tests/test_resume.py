@@ -21,6 +21,7 @@ from tests.helpers import (
     rows,
     smoke_run,
     start,
+    wait_for_step,
     write_video,
 )
 
@@ -30,13 +31,6 @@ AWKWARD = ["steps=1600", "replay_capacity=30", "checkpoint_every=104", "eval_eve
 
 def launch(folder, *overrides, **options):
     return start("-m", "rotoc_torchrl", "train", *SMOKE, f"run_dir={folder}", *overrides, **options)
-
-
-def wait_for_step(process, folder, step):
-    log = folder / "train.csv"
-    while not (log.exists() and any(int(row["step"]) >= step for row in rows(log))):
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.005)
 
 
 def contents(folder):

@@ -66,7 +66,7 @@ class Sides(Toy):
     """Push towards the side that is lit, which changes with each episode.
 
     A band at the bottom shows how well the last push did, so that a model of the images alone can
-    predict the reward. A policy that does not look scores 0 on average, and the best scores 1 a step.
+    predict the reward. A blind policy scores 0 on average, and the best scores 1 a step.
     """
 
     def _reset(self, tensordict=None, **kwargs):

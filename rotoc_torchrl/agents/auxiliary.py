@@ -1,5 +1,7 @@
 """SAC with a representation loss that also yields an intrinsic reward: the paper's Algorithm 1."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import NonNegativeFloat
 from tensordict import TensorDictBase
@@ -19,7 +21,7 @@ class AuxiliarySettings(SACSettings):
 class AuxiliaryAgent(SACAgent):
     """A subclass supplies the loss, in `make_representation`."""
 
-    Settings = AuxiliarySettings
+    Settings: ClassVar[type[AuxiliarySettings]] = AuxiliarySettings
     settings: AuxiliarySettings
 
     def __init__(self, settings: AuxiliarySettings, context: Context) -> None:

@@ -28,6 +28,8 @@ class DrQV2Settings(PixelSettings):
 class ActionNoise(nn.Module):
     """Adds Gaussian noise while exploring. It follows `std` as that tensor changes."""
 
+    std: Tensor
+
     def __init__(self, std: Tensor) -> None:
         super().__init__()
         self.register_buffer("std", std)

@@ -1,6 +1,6 @@
 """SAC from pixels: ROTOC's encoder, trained by the critic alone."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -22,7 +22,7 @@ class SACSettings(ActorCriticSettings):
 class SACAgent(PixelAgent):
     """Also the base of the agents that add a representation loss to it."""
 
-    Settings = SACSettings
+    Settings: ClassVar[type[SACSettings]] = SACSettings
     settings: SACSettings
 
     def __init__(self, settings: SACSettings, context: Context) -> None:

@@ -136,7 +136,8 @@ class Study:
         return (
             f"Estimate for the rest: {duration} on this machine, {jobs} at a time; "
             f"{max(map(cost.memory_bytes, todo)) / 1e9:.1f} GB of memory each; "
-            f"{sum(map(cost.disk_bytes, todo)) / 1e9:,.1f} GB of disk, of {free / 1e9:,.0f} GB free."
+            f"{sum(map(cost.disk_bytes, todo)) / 1e9:,.1f} GB of disk, "
+            f"of {free / 1e9:,.0f} GB free."
         )
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -14,7 +14,7 @@ from rotoc_torchrl.envs.pool import FramePool, read_pool
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.seeding import derive_seed
 
-Mask = NestedKey | Tensor | Callable[[Tensor], Tensor]
+Mask: TypeAlias = NestedKey | Tensor | Callable[[Tensor], Tensor]
 
 
 def colour_key(images: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class Background(Transform):
         self.generator = torch.Generator().manual_seed(seed)
 
     def draw(self, key: NestedKey, frames: Tensor, resetting: Tensor | None) -> Tensor:
-        """uint8 backgrounds for `frames` `[..., 3, H, W]`; `resetting` is None within an episode."""
+        """uint8 backgrounds for `frames` `[..., 3, H, W]`; `resetting` is None on a step."""
         raise NotImplementedError
 
     def get_extra_state(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class FramePool:
     def describe(self) -> dict[str, Any]:
         return {
             "clips": [{"path": str(path), "frames": count} for path, count in self.sources],
-            "sha256": hashlib.sha256(self.frames.numpy()).hexdigest(),
+            "sha256": hashlib.sha256(self.frames.numpy().data).hexdigest(),
         }
 
 
@@ -51,7 +51,7 @@ def read_frames(path: Path, height: int, width: int) -> Iterator[np.ndarray]:
     try:
         # An open file keeps FFmpeg from reading "%d" or "name:" in a path as a pattern or a URL.
         with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
-            if (stream := container.streams.best("video")) is not None:
+            if isinstance(stream := container.streams.best("video"), av.VideoStream):
                 stream.thread_type = "AUTO"
                 # One reformatter keeps the scaler's tables from frame to frame.
                 scaler = av.video.reformatter.VideoReformatter()

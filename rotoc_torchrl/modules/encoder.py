@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from tensordict import NestedKey
@@ -43,7 +43,7 @@ class Convolutions(nn.Module):
         self.shape = tuple(shape)
         self.centre = centre
         self.dtype = dtype
-        self.layers = nn.ModuleList()
+        self.layers: Any = nn.ModuleList()
         depth, height, width = shape
         widths = [channels] * len(strides) if isinstance(channels, int) else channels
         for stride, out_channels in zip(strides, widths, strict=True):

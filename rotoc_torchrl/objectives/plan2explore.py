@@ -1,4 +1,4 @@
-"""Plan2Explore (Sekar et al., 2020): the world model's loss, and behaviour learnt in imagination."""
+"""Plan2Explore (Sekar et al., 2020): the world model, and behaviour learnt in imagination."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from rotoc_torchrl.objectives.bounds import gaussian_kl
 
 
 def lambda_returns(rewards: Tensor, values: Tensor, discount: float, mix: float) -> Tensor:
-    """R_t = r_t + γ((1 − λ) V_{t+1} + λ R_{t+1}), ending in V. Time comes first: H in, H − 1 out."""
+    """R_t = r_t + γ((1 − λ) V_{t+1} + λ R_{t+1}), ending in V. Along time: H in, H − 1 out."""
     returns = [values[-1]]
     for reward, next_value in zip(rewards[:-1].flip(0), values[1:].flip(0), strict=True):
         returns.append(reward + discount * ((1 - mix) * next_value + mix * returns[-1]))

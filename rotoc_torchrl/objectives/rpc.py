@@ -73,7 +73,8 @@ class RPCLoss(MomentumEncoderLoss):
         with torch.no_grad():
             latent = heads.sample(*self.stochastic_encoder.module(features))
         change, scale = self.transition_model.module(latent, action)
-        kl = gaussian_kl(*self.stochastic_encoder.module(next_features), latent + change, scale)
+        next_loc, next_scale = self.stochastic_encoder.module(next_features)
+        kl = gaussian_kl(next_loc, next_scale, latent + change, scale)
         dual = self.log_dual.detach().exp()
         loss_dual = -self.log_dual * (kl.detach() - self.kl_constraint)
 

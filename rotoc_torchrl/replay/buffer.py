@@ -101,7 +101,7 @@ class FrameReplay:
 
 
 def stack_frames(frames: Tensor, count: int) -> Tensor:
-    """`[..., T, 3, H, W]` frames as `[..., T - count + 1, 3 * count, H, W]` stacks, without a copy."""
+    """`[..., T, 3, H, W]` frames as a view of `[..., T - count + 1, 3 * count, H, W]` stacks."""
     return frames.flatten(-4, -3).unfold(-3, CHANNELS * count, CHANNELS).movedim(-1, -3)
 
 

@@ -1,7 +1,7 @@
 """Checkpoints that cost what was added since the last one.
 
 `manifest.json` names the files of the current checkpoint, with their checksums. Those files never
-change. A save writes new ones, replaces the manifest, and only then deletes what it no longer names.
+change. A save writes new ones, replaces the manifest, and only then deletes the old ones.
 """
 
 import hashlib

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -33,14 +33,12 @@ def _times(factor: int, value: Any) -> Any:
     return factor * value if isinstance(value, int) and value > 0 else factor
 
 
-for _name, _resolver in {
-    "preset": _by_preset,
-    "by_task": lambda table, default, _root_: table.get(_root_.task, default),
-    "times": _times,
-    "task_action_repeat": lambda task: task_defaults(task).action_repeat,
-    "task_batch_size": lambda task: task_defaults(task).batch_size,
-}.items():
-    OmegaConf.register_new_resolver(_name, _resolver, replace=True)
+_register = partial(OmegaConf.register_new_resolver, replace=True)
+_register("preset", _by_preset)
+_register("by_task", lambda table, default, _root_: table.get(_root_.task, default))
+_register("times", _times)
+_register("task_action_repeat", lambda task: task_defaults(task).action_repeat)
+_register("task_batch_size", lambda task: task_defaults(task).batch_size)
 
 
 def compose_config(overrides: Sequence[str] = (), config_dir: str | None = None) -> RunConfig:

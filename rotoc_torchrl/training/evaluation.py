@@ -48,7 +48,7 @@ def run_episodes(
     seed: int,
     on_frame: Callable[[Tensor], object] = lambda frame: None,
 ) -> list[float]:
-    """Returns that depend on the policy and `seed` alone. `on_frame` sees each `[3, H, W]` frame."""
+    """Returns that depend on the policy and `seed` alone. `on_frame` sees each frame."""
     parameters: Iterator[Tensor] = getattr(policy, "parameters", lambda: iter(()))()
     device = next(parameters, torch.empty(0)).device
     returns = []

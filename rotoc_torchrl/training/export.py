@@ -5,6 +5,7 @@ import logging
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from tensordict import TensorDict
@@ -43,7 +44,7 @@ def export_policy(agent: Agent, path: Path) -> None:
     memory = agent.memory()
     pixels = torch.zeros(2, *agent.context.observation_shape, dtype=torch.uint8)
     examples = (pixels, *(torch.zeros(2, size) for size in memory.values()))
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for example in examples:
         shapes[example] = {0: torch.export.Dim.DYNAMIC}
     with set_exploration_type(ExplorationType.DETERMINISTIC):

@@ -49,7 +49,8 @@ def generator_states(device: torch.device) -> dict[str, Any]:
 def restore_generators(states: dict[str, Any], device: torch.device) -> None:
     version, key, gauss = states["python"]
     random.setstate((version, tuple(key), gauss))
-    np.random.set_state(("MT19937", *states["numpy"]))
+    numpy_key, position, has_gauss, cached = states["numpy"]
+    np.random.set_state(("MT19937", numpy_key, position, has_gauss, cached))
     torch.set_rng_state(states["torch"].clone())
     if device.type == "cuda" and states["cuda"] is not None:
         torch.cuda.set_rng_state(states["cuda"].clone(), device)

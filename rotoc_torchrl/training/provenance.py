@@ -45,7 +45,7 @@ def describe_clips(envs: dict[str, PixelEnv | None], recorded: dict[str, Any]) -
                 for used in (recorded[key], pool)
             )
             raise RotocError(
-                f"the frames of {key} have changed since the run began (then: {before}; now: {now})."
+                f"the frames of {key} have changed (then: {before}; now: {now})."
                 "\nRestore the clips that meta.json lists, or choose another run_dir."
             )
         described[key] = pool

@@ -111,7 +111,7 @@ def _illustrate(trainer: Trainer, stop: process.StopRequest) -> None:
     ]
     media.write_curve(
         path / "curve.png",
-        f"{config.algorithm} on {config.task} ({config.setting}, {config.preset}, seed {config.seed})",
+        "{algorithm} on {task} ({setting}, {preset}, seed {seed})".format_map(dict(config)),
         [int(row["step"]) for row in rows],
         [float(row["return"]) for row in rows],
         "evaluation return" if evaluated else "training return",

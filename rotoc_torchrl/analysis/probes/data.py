@@ -109,7 +109,7 @@ def states_of(episode: TensorDictBase) -> Tensor:
 def _whole_episodes(folder: RunFolder) -> Iterator[TensorDictBase]:
     carried: list[TensorDictBase] = []
     for segment in folder.checkpoint.manifest().replay:
-        rows = torch.cat([*carried, folder.checkpoint.read_segment(segment)])
+        rows: TensorDictBase = torch.cat([*carried, folder.checkpoint.read_segment(segment)])
         start = 0
         for end in (rows["done"].flatten().nonzero().flatten() + 1).tolist():
             if rows["first"][start]:

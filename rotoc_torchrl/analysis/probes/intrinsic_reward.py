@@ -79,7 +79,7 @@ def intrinsic_reward(sources: data.Sources, options: data.ProbeOptions) -> None:
 
 
 def pole_subsets(states: Tensor) -> dict[str, Tensor]:
-    """Which cartpole states (position, cos, sin, ...) are central and upright, or central and hanging."""
+    """The central cartpole states (position, cos, sin, ...) that are upright, or hanging."""
     central, cosine = states[:, 0].abs() <= CART_LIMIT, states[:, 1]
     limit = math.cos(ANGLE_LIMIT)
     return {"upright": central & (cosine >= limit), "hanging": central & (cosine <= -limit)}

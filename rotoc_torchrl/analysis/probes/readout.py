@@ -70,14 +70,14 @@ def readout(sources: data.Sources, options: data.ProbeOptions) -> None:
 
 
 def background_colours(frames: Tensor) -> Tensor:
-    """The median colour of each cell of a 4 x 4 grid. A body that fills under half barely moves it."""
+    """The median colour of each cell of a 4 x 4 grid. A thin body barely moves it."""
     side = frames.shape[-1] // GRID
     cells = frames.unfold(2, side, side).unfold(3, side, side)[:, :, :GRID, :GRID]
     return cells.flatten(-2).median(-1).values.flatten(1).float()
 
 
 def explained_variance(codes: Sequence[Tensor], targets: Sequence[Tensor]) -> float:
-    """R² of a ridge regression on the last fifth of the episodes, averaged over the targets that vary."""
+    """R² of a ridge regression on the last fifth of the episodes, averaged over the targets."""
     x, x_test = (torch.cat(list(part)).double().numpy() for part in data.hold_out(codes))
     y, y_test = (torch.cat(list(part)).double().numpy() for part in data.hold_out(targets))
     varying = y_test.std(0) > 1e-6
