@@ -1,10 +1,14 @@
+import os
+import signal
 from contextlib import ExitStack
 
 import pytest
 
 from rotoc_torchrl.training import sweep
 from rotoc_torchrl.training.compose import compose_config
-from tests.helpers import SMOKE, assert_same_run, finish, refusal, rotoc, start
+from rotoc_torchrl.training.folder import RunFolder
+from rotoc_torchrl.training.jobs import LocalJob
+from tests.helpers import SMOKE, assert_same_run, finish, refusal, rotoc, start, wait_for_step
 
 
 def test_swept_keys_name_the_folders_unless_they_are_at_their_default():
@@ -46,8 +50,20 @@ def test_failed_runs_are_named_and_stop_no_other(tmp_path, finished_run, capsys)
     assert "1 of 1 runs are finished" in capsys.readouterr().err
 
 
+def test_ctrl_c_saves_the_running_runs_and_starts_no_more(tmp_path):
+    overrides = ["seed=0,1,2", "steps=1000000", "checkpoint_every=1000000", "run_dir=${seed}"]
+    words = ("train", "-m", *SMOKE, *overrides, "hydra.launcher.n_jobs=2")
+    process = start("-m", "rotoc_torchrl", *words, cwd=tmp_path, start_new_session=True)
+    for seed in "01":
+        wait_for_step(process, tmp_path / seed, 240)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Traceback" not in finish(process, 130)
+    assert all(RunFolder(tmp_path / seed).checkpoint.manifest().step >= 240 for seed in "01")
+    assert not (tmp_path / "2").exists()
+
+
 def test_concurrent_runs_take_different_gpus(tmp_path):
-    job, config = sweep._Job(tmp_path, [], slots=4, gpus=2), compose_config()
+    job, config = LocalJob(tmp_path, slots=4, gpus=2, threads=1), compose_config()
     with ExitStack() as stack:
         stack.enter_context(job._device(config))
         with job._device(config) as second:

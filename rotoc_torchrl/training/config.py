@@ -69,7 +69,7 @@ class RunConfig(Schema):
     device: str
     threads: Annotated[int, Field(ge=1, le=1024)] | None
     precision: Literal["float32", "bfloat16", "auto"]
-    run_dir: Annotated[str, Field(min_length=1)]
+    run_dir: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
     agent: dict[str, Any]
 

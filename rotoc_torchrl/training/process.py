@@ -5,7 +5,7 @@ import platform
 import random
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -85,12 +85,13 @@ class StopRequest:
 
 
 @contextmanager
-def deferred_signals() -> Iterator[StopRequest]:
+def deferred_signals(on_signal: Callable[[], object] = lambda: None) -> Iterator[StopRequest]:
     """Hold SIGINT and SIGTERM until the loop reaches a point from which it can resume."""
     request = StopRequest()
 
     def remember(signal_number: int, frame: object) -> None:
         request.signal_number = signal_number
+        on_signal()
 
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()

@@ -1,38 +1,29 @@
 """Many runs at once. Hydra's launchers do the scheduling: joblib here, submitit on Slurm."""
 
-import multiprocessing
 import re
 import sys
 import tempfile
-import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from time import strftime
 
 import joblib
 import psutil
 import torch
-from filelock import FileLock, Timeout
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig
 
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.training import building, compose, cost, files, process
 from rotoc_torchrl.training.config import RunConfig, flatten
 from rotoc_torchrl.training.folder import RunFolder
-from rotoc_torchrl.training.run import train
+from rotoc_torchrl.training.jobs import Job, LocalJob
 
 NAME_KEYS = ("algorithm", "task", "setting", "preset", "seed")
 LAUNCHER_OVERRIDE = re.compile(r"[+~]*hydra[./]")
@@ -120,24 +111,27 @@ def launch(configs: Sequence[RunConfig], launcher: Sequence[str] = ()) -> None:
     choices = [item for item in launcher if item.startswith("hydra/launcher=")]
     kind = choices[-1].partition("=")[2] if choices else "joblib"
     defaults = [f"hydra/launcher={kind}", f"hydra.sweep.dir={compose.literal(str(folder))}"]
-    job = _Job(folder, sys.path)
-    if kind == "joblib":
-        jobs = parallel_jobs(todo, launcher)
-        defaults += [f"{JOBS_KEY}={jobs}", "hydra.launcher.batch_size=1"]
-        job = _Job(folder, sys.path, jobs, _gpus(todo), max(1, joblib.cpu_count() // jobs))
-    elif kind == "submitit_slurm":
-        defaults += SLURM_DEFAULTS
     for number, config in enumerate(todo):
         files.write_json(folder / f"{number}.json", config.model_dump())
 
-    outcomes = _run_launcher(job, todo, [*defaults, *launcher])
+    if kind.startswith("submitit"):
+        defaults += SLURM_DEFAULTS
+        outcomes = _run_launcher(Job(folder), todo, [*defaults, *launcher])
+    else:
+        slots = parallel_jobs(todo, launcher) if kind == "joblib" else 1
+        if kind == "joblib":
+            defaults += [f"{JOBS_KEY}={slots}", "hydra.launcher.batch_size=1"]
+        job = LocalJob(folder, slots, _gpus(todo), threads=max(1, joblib.cpu_count() // slots))
+        with process.deferred_signals(on_signal=job.stop_file.touch) as stop:
+            outcomes = _run_launcher(job, todo, [*defaults, *launcher])
+        stop.check()
     failures = [f"  {c.run_dir}: {why}" for c, why in zip(todo, outcomes, strict=True) if why]
     if failures:
         raise RotocError("\n".join([f"{len(failures)} of {len(configs)} runs failed:", *failures]))
     print(f"All {len(configs)} runs are finished.", file=sys.stderr)
 
 
-def _run_launcher(job: "_Job", configs: Sequence[RunConfig], overrides: list[str]) -> list[str]:
+def _run_launcher(job: Job, configs: Sequence[RunConfig], overrides: list[str]) -> list[str]:
     with compose.hydra_context():
         hydra = GlobalHydra.instance().hydra
         assert hydra is not None
@@ -165,60 +159,3 @@ def _run_launcher(job: "_Job", configs: Sequence[RunConfig], overrides: list[str
 def _gpus(configs: Sequence[RunConfig]) -> int:
     shared_out = all(config.device in ("auto", "cuda") for config in configs)
     return torch.cuda.device_count() if shared_out else 0
-
-
-@dataclass
-class _Job:
-    """What a launcher calls for each run. It returns why the run failed, or an empty string."""
-
-    folder: Path
-    import_path: list[str]
-    slots: int = 1
-    gpus: int = 0
-    threads: int | None = None
-
-    def __call__(self, tree: DictConfig) -> str:
-        sys.path[:0] = [entry for entry in self.import_path if entry not in sys.path]
-        config = RunConfig.parse(files.read_json(self.folder / f"{HydraConfig.get().job.num}.json"))
-        # A process per run: one that is killed, for its memory say, takes no other with it.
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__])
-        with self._device(config) as device, ProcessPoolExecutor(1, context) as pool:
-            config = config.replace(device=device, progress=config.progress and self.slots == 1)
-            try:
-                return pool.submit(_train, config, self.threads).result()
-            except BrokenProcessPool:
-                return "its process was killed"
-            except process.Stopped as stop:
-                # Leaving without a result lets Slurm requeue the job.
-                sys.exit(128 + stop.signal_number)
-
-    @contextmanager
-    def _device(self, config: RunConfig) -> Iterator[str]:
-        """The GPU of the first slot that no other run of the sweep holds."""
-        for slot in range(self.slots if self.gpus else 0):
-            lock = FileLock(self.folder / f"slot-{slot}.lock", blocking=False)
-            try:
-                lock.acquire()
-            except Timeout:
-                continue
-            try:
-                yield f"cuda:{slot % self.gpus}"
-            finally:
-                lock.release()
-            return
-        yield config.device
-
-
-def _train(config: RunConfig, threads: int | None) -> str:
-    process.tune_allocator()
-    if threads is not None:
-        torch.set_num_threads(threads)
-    try:
-        train(config)
-    except RotocError as error:
-        return " ".join(str(error).splitlines())
-    except Exception as error:
-        traceback.print_exc()
-        return repr(error)
-    return ""
