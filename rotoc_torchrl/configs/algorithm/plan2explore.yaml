@@ -16,19 +16,19 @@ agent:
   actor_layers: ${preset:4,2,1}
   value_layers: ${preset:3,2,1}
   # Small images hold less than the free nats, and the prior would then get no gradient.
-  free_nats: ${preset:3.0,0.5,0.1}
-  image_weight: ${preset:1.0,10.0,1.0}
+  free_nats: ${preset:3.0,1.0,0.1}
+  image_weight: ${preset:1.0,200.0,1.0}
   members: ${preset:5,5,2}
   ensemble_dim: ${preset:1024,64,16}
-  intrinsic_weight: 10000.0
-  explorer_task_weight: 0.0
-  horizon: ${preset:15,10,3}
+  intrinsic_weight: ${preset:10000.0,100.0,10000.0}
+  explorer_task_weight: ${preset:0.0,1.0,0.0}
+  horizon: ${preset:15,12,3}
   imagine_every: ${preset:1,2,1}
   discount: ${preset:0.99,0.95,0.95}
   return_mix: 0.95
   action_noise: 0.3
   model_lr: ${preset:6.0e-4,2.0e-3,2.0e-3}
-  actor_lr: ${preset:8.0e-5,5.0e-4,1.0e-3}
-  value_lr: ${preset:8.0e-5,1.0e-3,1.0e-3}
+  actor_lr: ${preset:8.0e-5,1.0e-3,1.0e-3}
+  value_lr: ${preset:8.0e-5,2.0e-3,1.0e-3}
   adam_eps: 1.0e-4
-  max_grad_norm: 100.0
+  max_grad_norm: ${preset:100.0,1000.0,100.0}
