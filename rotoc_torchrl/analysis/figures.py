@@ -44,7 +44,9 @@ def panels(
 
 def step_axis(axes: Any) -> None:
     axes.set(xlabel="simulator steps", xlim=(0, None))
-    axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(5))
+    axes.xaxis.set(
+        major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(6, steps=[1, 2, 5, 10])
+    )
     axes.grid(alpha=0.25)
 
 

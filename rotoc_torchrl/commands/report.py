@@ -22,5 +22,5 @@ def run(words: list[str], flags: Namespace) -> None:
         raise RotocError("expected run folders, their parents or CSV files: rotoc report runs/")
     notes = write_report(paths, options.out, options.step).notes
     if notes:
-        print(f"The page opens with {len(notes)} notes, such as: {notes[0]}", file=sys.stderr)
+        print(f"Note 1 of {len(notes)} on the page: {notes[0]}", file=sys.stderr)
     print(f"Wrote {options.out / 'index.html'}.")
