@@ -14,7 +14,7 @@ class RotocError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> RotocError:
     """An error for a misspelt name that offers the nearest known one."""
     known = sorted(known)
-    nearest = get_close_matches(name, known, n=1, cutoff=0.5)
+    nearest = get_close_matches(name.lower(), known, n=1, cutoff=0.5)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
     return RotocError(f"unknown {kind} {name!r}. {hint}")
 

@@ -92,6 +92,8 @@ def test_every_preset_fits_its_schema(algorithm):
     [
         ("task=cartpole_swing", "Did you mean 'cartpole_swingup'"),
         ("algorithm=rotok", "Did you mean 'rotoc'"),
+        ("algorithm=SAC", "Did you mean 'sac'"),
+        ("algorithm=null", "algorithm has no value"),
         ("setting=noisy", "Did you mean 'noise'"),
         ("preset=quik", "Did you mean 'quick'"),
         ("sead=1", "Did you mean 'seed'"),

@@ -190,6 +190,13 @@ def test_an_unclear_csv_is_refused(text, message, tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+def test_spellings_of_one_name_are_one_run(tmp_path):
+    lines = [HEADER, "Müller,t,noise,0,10,1", "MU\u0308LLER,t,noise,0,20,2"]
+    (tmp_path / "mine.csv").write_text("\n".join(lines), encoding="utf-8")
+    (run,) = read_scores(tmp_path / "mine.csv")
+    assert (run.algorithm, run.curve) == ("Müller", {10: 1, 20: 2})
+
+
 def test_a_report_never_replaces_its_own_input(tmp_path, capsys):
     (tmp_path / "scores.csv").write_text(f"{HEADER}\nx,t,noise,0,10,1")
     assert "write over" in refusal(capsys, "report", tmp_path / "scores.csv", f"out={tmp_path}")

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
@@ -22,6 +23,7 @@ def read_scores(path: Path) -> list[Run]:
     numbers = [row[key] for row in rows.values() for key in ("return", "step")]
     mark = _decimal_mark(numbers) or ("." if delimiter == "," else None)
     returns: dict[tuple[str, ...], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    spellings: dict[str, str] = {}
     for line, row in rows.items():
         place = f"{path}, line {line}"
         if empty := [key for key in COLUMNS if not row[key]]:
@@ -29,7 +31,8 @@ def read_scores(path: Path) -> list[Run]:
         seed, step, value = (_number(row[key], mark, f"{place}: {key}") for key in COLUMNS[3:])
         if step < 0 or step % 1 or seed % 1:
             raise RotocError(f"{place}: seed and step must be whole numbers, step at least 0")
-        name = (row["algorithm"], row["task"].lower(), row["setting"].lower(), str(int(seed)))
+        algorithm = spellings.setdefault(row["algorithm"].casefold(), row["algorithm"])
+        name = (algorithm, row["task"].lower(), row["setting"].lower(), str(int(seed)))
         returns[name][int(step)].append(value)
     return [
         Run(path, algorithm, task, setting, seed, {s: fmean(curve[s]) for s in sorted(curve)})
@@ -40,7 +43,7 @@ def read_scores(path: Path) -> list[Run]:
 def _read_table(path: Path) -> tuple[dict[int, dict[str, str]], str]:
     """The rows below the header, by line number, and the delimiter that made it a header."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig"))
     except UnicodeError:
         raise RotocError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'") from None
     except OSError as error:

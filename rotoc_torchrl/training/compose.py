@@ -48,6 +48,8 @@ def compose_config(overrides: Sequence[str] = (), config_dir: str | None = None)
         config_dir: a folder of further Hydra configs, such as `algorithm/mine.yaml`.
     """
     overrides = [*search_path(config_dir), *map(quote_path, overrides)]
+    if "algorithm=null" in overrides:
+        raise RotocError("algorithm has no value")
     with hydra_context():
         try:
             return resolve(compose("config", overrides))
