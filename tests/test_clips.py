@@ -30,7 +30,7 @@ def test_a_file_a_glob_a_folder_and_a_list(tmp_path):
     for stray in ("._a.mov", "Thumbs.db", "notes.txt", "__MACOSX/x.mp4", ".cache/y.mp4"):
         (tmp_path / stray).parent.mkdir(exist_ok=True)
         (tmp_path / stray).write_text("stray")
-    write_images(tmp_path, {"thumb1.jpg": 9, "thumb2.jpg": 9})
+    write_images(tmp_path, {"thumb1.jpg": 9})
     (tmp_path / "loop").symlink_to(tmp_path)
     assert reds(one) == reds(tmp_path / "Straße [1]") == [1, 2]
     assert reds(f"{tmp_path}/a*") == [3]
@@ -42,6 +42,18 @@ def test_image_sequences_play_in_natural_order_without_their_masks(tmp_path):
     write_images(tmp_path / "JPEGImages" / "480p" / "bear", frames)
     write_images(tmp_path / "Annotations" / "480p" / "bear", {"1.png": 99, "2.png": 99})
     assert reds(tmp_path) == reds(f"{tmp_path}/JPEGImages/**") == [1, 2, 10]
+
+
+def test_globs_skip_masks_and_a_preview_hides_no_frames(tmp_path):
+    write_images(tmp_path / "frames", {"1.png": 1, "2.png": 2, "1.bmp": 3, "2.bmp": 4})
+    write_images(tmp_path / "Annotations", {"1.png": 99, "2.png": 99})
+    write_video(tmp_path / "frames" / "preview.mov", [50])
+    for source in (f"{tmp_path}/*", f"{tmp_path}/**"):
+        played = [
+            read_pool([clip], 9, 12, 12, 0).frames[:, 0, 6, 6].tolist()
+            for clip in find_clips(source)
+        ]
+        assert sorted(played) == [[1, 2], [3, 4], [50]]
 
 
 def test_the_pool_joins_shuffled_clips_and_opens_no_others(tmp_path, monkeypatch):

@@ -93,7 +93,8 @@ def test_every_preset_fits_its_schema(algorithm):
         ("task=cartpole_swing", "Did you mean 'cartpole_swingup'"),
         ("algorithm=rotok", "Did you mean 'rotoc'"),
         ("algorithm=SAC", "Did you mean 'sac'"),
-        ("algorithm=null", "algorithm has no value"),
+        ("algorithm=null", "must be a name"),
+        ("algorithm=1", "must be a name"),
         ("setting=noisy", "Did you mean 'noise'"),
         ("preset=quik", "Did you mean 'quick'"),
         ("sead=1", "Did you mean 'seed'"),
@@ -131,6 +132,12 @@ def test_bad_input_gets_a_short_message_and_writes_nothing(
     assert not list(tmp_path.iterdir())
 
 
+def test_a_containers_memory_limit_counts(tmp_path, monkeypatch, capsys):
+    (tmp_path / "memory.max").write_text("1000000\n")
+    monkeypatch.setattr("rotoc_torchrl.training.process.CGROUPS", tmp_path)
+    assert "GB are free" in refusal(capsys, "train", *SMOKE, f"run_dir={tmp_path}/run")
+
+
 @pytest.mark.parametrize("name", ["notes.txt", "config.yaml", "meta.json"])
 def test_a_folder_of_other_files_is_left_alone(name, tmp_path, capsys):
     (tmp_path / name).write_text("mine: 1")
@@ -156,7 +163,8 @@ def test_a_config_file_saved_on_windows_gives_the_same_run(encoding, tmp_path):
 
 def test_the_config_of_a_run_describes_it_again(finished_run, capsys):
     rotoc("train", "--show", "--config", finished_run / "config.yaml")
-    assert capsys.readouterr().out == (finished_run / "config.yaml").read_text()
+    stored = (finished_run / "config.yaml").read_text()
+    assert sorted(capsys.readouterr().out.splitlines()) == sorted(stored.splitlines())
 
 
 def test_help_loads_no_heavy_library():

@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def test_subsets_get_equal_batches_and_a_blind_score_is_at_chance():
     )
     agent = make_agent("preset=smoke")
     agent.representation.score_weight.data.zero_()
-    batches = _subset_batches([episode], agent)
+    batches = _subset_batches([episode], agent, 5)
     for name, level in (("upright", 0), ("hanging", 180)):
         assert (batches[name]["pixels"][:, -3:] == level).all()
         assert reward_of(agent, batches[name]).tolist() == pytest.approx([math.log(5)] * 5)
@@ -96,6 +97,14 @@ def test_episodes_are_whole_across_segments_and_a_wrap(tmp_path):
 def test_the_command(name, file, finished_run, tmp_path):
     rotoc("probe", name, finished_run, f"out={tmp_path}")
     assert (tmp_path / file).stat().st_size > 0
+
+
+def test_seeds_count_once_and_longer_runs_stand_apart(finished_run, tmp_path, capsys):
+    twin = shutil.copytree(finished_run, tmp_path / "twin")
+    assert "same seed" in refusal(capsys, "probe", "readout", finished_run, twin)
+    smoke_run(twin, "steps=480")
+    runs = data.open_runs([finished_run, twin], ProbeOptions(), shared_data=True)
+    assert [run.variant for run in runs] == ["trained_for=400", "trained_for=480"]
 
 
 def test_bad_input(finished_run, tmp_path, capsys):

@@ -96,7 +96,7 @@ def offset_of(shifted, image, pad):
 
 
 def test_shift_on_a_buffer_is_pad_and_crop_with_an_offset_per_stack():
-    image = torch.randint(256, (9, 8, 10), dtype=torch.uint8)
+    image = torch.randint(256, (9, 10, 12), dtype=torch.uint8)
     images = image.expand(4, -1, -1, -1)
     storage = LazyTensorStorage(4)
     buffer = TensorDictReplayBuffer(storage=storage, transform=RandomShift(2), batch_size=300)
@@ -108,8 +108,9 @@ def test_shift_on_a_buffer_is_pad_and_crop_with_an_offset_per_stack():
     assert torch.equal(storage[:]["pixels"], images)
 
 
-def test_shift_is_seedable_and_takes_channels_last():
-    images = torch.rand(5, 2, 3, 8, 8)
+@pytest.mark.parametrize("shape", [(3, 8, 8), (9, 8, 8), (9, 20, 30)])
+def test_shift_is_seedable_and_takes_channels_last(shape):
+    images = torch.rand(5, 2, *shape)
     first = RandomShift(seed=1).shift(images)
     last = RandomShift(seed=1).shift(images.movedim(-3, -1))
     assert torch.equal(first, last.movedim(-1, -3))

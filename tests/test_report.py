@@ -49,8 +49,13 @@ def test_summaries_worked_by_hand():
 
 def test_interquartile_mean_resamples_within_tasks():
     assert statistics.interquartile_mean([[0, 1, 2, 3], [4, 5, 6, 1000]]).value == 3.5
+    scores = np.random.default_rng(0).normal(size=(3, 5))
+    assert statistics.interquartile_mean(scores).value == pytest.approx(
+        stats.trim_mean(scores.ravel(), 0.25)
+    )
+    assert statistics.interquartile_mean([[900] * 8, [300] * 2]).value == pytest.approx(600)
     # Seeds that agree leave no uncertainty, however far apart the tasks are.
-    assert statistics.interquartile_mean([[0] * 4, [100] * 4]) == (50, 50, 50)
+    assert statistics.interquartile_mean([[0] * 4, [100] * 4]) == pytest.approx((50, 50, 50))
     assert math.isnan(statistics.interquartile_mean([[1], [2, 3]]).low)
 
 
@@ -103,6 +108,46 @@ def test_different_settings_are_different_methods(one, other, report, tmp_path):
     scores, _ = report()
     assert sorted((row["mean"], row["seeds"]) for row in scores) == [("100.0", "1"), ("300.0", "1")]
     assert scores[0]["variant"] != scores[1]["variant"]
+
+
+def test_one_method_stays_one_across_tasks_and_spellings_of_its_clips(report, tmp_path):
+    for name, extra in (("mine", {}), ("rotoc", {"batch_size": 128})):
+        for seed, (task, clips) in enumerate([("walker_walk", "a"), ("cheetah_run", "a/")]):
+            folder = tmp_path / "runs" / f"{name}{seed}"
+            fake_run(folder, {10: 1}, task=task, setting="video", videos=clips, **extra)
+            config = folder / "config.yaml"
+            config.write_text(config.read_text().replace("algorithm: rotoc", f"algorithm: {name}"))
+    assert {row["variant"] for row in report()[0]} == {""}
+
+
+def test_another_protocol_is_named_between_algorithms(report, tmp_path):
+    fake_run(tmp_path / "runs" / "a", {10: 1}, episode_steps=200)
+    fake_run(tmp_path / "runs" / "b", {10: 1}, algorithm="sac")
+    assert [row["variant"] for row in report()[0]] == ["episode_steps=200", ""]
+
+
+def test_methods_are_compared_at_a_step_that_they_share(report, tmp_path):
+    fake_run(tmp_path / "runs" / "a", {10: 800, 20: 900})
+    fake_run(tmp_path / "runs" / "b", {10: 850}, algorithm="sac")
+    fake_run(tmp_path / "runs" / "c", {10: 5}, algorithm="db", finished=False)
+    assert "800 (n=1); 900 (n=1) at 20" in report()[1]
+    across = rows(tmp_path / "out" / "tables" / "across-tasks-standard.csv")
+    assert [row["interquartile mean"] for row in across] == [
+        "800",
+        "a task is missing or unfinished",
+        "850",
+    ]
+
+
+def test_each_set_of_clips_has_its_own_drop(report, tmp_path):
+    fake_run(tmp_path / "runs" / "plain", {10: 800})
+    for clips, score in (("a", 700), ("b", 100)):
+        fake_run(tmp_path / "runs" / clips, {10: score}, setting="video", videos=clips)
+    report()
+    assert [row["drop"] for row in rows(tmp_path / "out" / "tables" / "drops.csv")] == [
+        "100",
+        "700",
+    ]
 
 
 def test_unfinished_missing_duplicate_and_damaged_runs_are_shown(report, tmp_path):

@@ -130,6 +130,21 @@ def test_more_steps_extend_a_run(copy, tmp_path):
     assert RunFolder(copy).config().steps == 800
 
 
+def test_fewer_steps_finish_a_stopped_run_and_other_threads_are_recorded(copy, capsys):
+    folder = RunFolder(copy)
+    folder.write_meta(folder.meta() | {"finished": False})
+    smoke_run(copy, "steps=80", "threads=2")
+    assert "other threads" in capsys.readouterr().err
+    assert (folder.config().steps, folder.meta()["finished"]) == (400, True)
+    assert folder.meta()["earlier"] == [{"until_step": 400, "threads": 1}]
+
+
+def test_a_checkpoint_without_its_config_is_never_started_over(copy, capsys):
+    for name in ("config.yaml", "meta.json", "train.csv"):
+        (copy / name).unlink()
+    assert "config.yaml is damaged" in refusal(capsys, "train", *SMOKE, f"run_dir={copy}")
+
+
 def test_changed_settings_are_named(copy, capsys):
     before = contents(copy)
     message = refusal(capsys, "train", *SMOKE, f"run_dir={copy}", "seed=1", "agent.kl_weight=0.5")
@@ -145,9 +160,13 @@ def test_clips_may_move_but_not_change(tmp_path, capsys):
     moved = clip.parent.rename(tmp_path / "new")
     overrides = [*TOY, "setting=video", f"videos={moved}"]
     smoke_run(run, *overrides, "steps=240")
+    other = write_video(tmp_path / "other.mov", range(5))
+    finished = (*SMOKE, f"run_dir={run}", *overrides, "steps=240")
+    assert "have changed" in refusal(capsys, "train", *finished, f"videos={other}")
     write_video(moved / "road.mov", range(1, 21))
     message = refusal(capsys, "train", *SMOKE, f"run_dir={run}", *overrides)
     assert "frames of videos have changed" in message
+    assert "have changed" in refusal(capsys, "eval", run, "trust=true")
 
 
 @pytest.mark.parametrize("overrides", [["eval_episodes=0"], ["eval_every=56", "eval_episodes=3"]])

@@ -1,3 +1,4 @@
+import copy
 import doctest
 import math
 
@@ -47,6 +48,19 @@ def test_which_parameters_each_term_reaches():
     heads = {"projection_head", "prediction_head", "score_weight"}
     assert parts_reached(out["loss_infonce"], loss) == shared | heads
     assert parts_reached(out["loss_kl"], loss) == shared | {"transition_model"}
+
+
+def test_a_copy_trains_its_own_parameters():
+    loss = copy.deepcopy(make_loss()[0])
+    assert {"encoder", "stochastic_encoder", "prediction_head"} < parts_reached(
+        loss(make_batch(6))["loss_infonce"], loss
+    )
+
+
+def test_dtype_and_mode_reach_the_encoder():
+    loss = make_loss(nn.Sequential(nn.Linear(7, 5), nn.BatchNorm1d(5)))[0].to(torch.float64)
+    assert loss(make_batch(6).double())["loss_kl"].dtype == torch.float64
+    assert not loss.eval().encoder.training
 
 
 def test_the_next_state_gets_no_gradient():

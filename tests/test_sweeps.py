@@ -23,11 +23,22 @@ def test_swept_keys_name_the_folders_unless_they_are_at_their_default():
     assert [config.run_dir for config in configs] == ["mine/0", "mine/1"]
 
 
+def test_a_varied_key_is_named_against_the_users_own_value():
+    names = [
+        sweep.named_run(["batch_size=128", f"batch_size={n}"], ["batch_size"]).run_dir
+        for n in (128, 256)
+    ]
+    assert names[1] == names[0] + "-batch_size_256"
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         ("agent.discount=0.9,7", "agent.discount=7"),
         ("algorithm=sac,sak", "Did you mean 'sac'"),
+        ("task=cartpole_swingup,cartpole_swingupp", "Did you mean 'cartpole_swingup'"),
+        ("seed=0,1 setting=video videos=nowhere", "nowhere"),
+        ("seed=0,1 hydra.launcher.n_jobs=0", "at least 1"),
         ("seed=0,1 run_dir=${task}", "would share"),
         ("seed=0,1 hydra/launcher=nothing", "hydra/launcher"),
     ],
@@ -47,7 +58,7 @@ def test_failed_runs_are_named_and_stop_no_other(tmp_path, finished_run, capsys)
     assert "Poisoned: loss_critic is not finite" in output
     assert_same_run(tmp_path / "rotoc-cartpole_swingup-standard-smoke-seed0", finished_run)
     rotoc(*words)
-    assert "1 of 1 runs are finished" in capsys.readouterr().err
+    assert "All 1 runs are finished" in capsys.readouterr().err
 
 
 def test_ctrl_c_saves_the_running_runs_and_starts_no_more(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from rotoc_torchrl.analysis.runs import Run, name_variants
+from rotoc_torchrl.analysis.runs import VIDEO_KEYS, Run, name_variants
 from rotoc_torchrl.analysis.statistics import Summary
 
 SETTING_ORDER = {"standard": 0, "noise": 1, "video": 2}
@@ -24,6 +24,13 @@ class Cell:
     def curve(self) -> dict[int, Summary]:
         steps = sorted({step for run in self.runs for step in run.curve})
         return {step: Summary.of(self.returns(step)) for step in steps}
+
+    @property
+    def finished(self) -> bool:
+        return any(run.finished for run in self.runs)
+
+    def has(self, step: int) -> bool:
+        return step <= self.final_step and step in self.curve
 
     @cached_property
     def final_step(self) -> int:
@@ -75,25 +82,31 @@ class Comparison:
         return [method for method in self.methods if method in present]
 
     def usual_step(self, task: str, setting: str) -> int:
-        """The step at which most methods end on this task."""
-        ends = Counter(c.final_step for key, c in self.cells.items() if key[1:] == (task, setting))
-        return max(ends, key=lambda step: (ends[step], step))
+        """Of the steps at which methods end, the last that the most of them have."""
+        cells = [cell for key, cell in self.cells.items() if key[1:] == (task, setting)]
+        cells = [cell for cell in cells if cell.finished] or cells
+        ends = {cell.final_step for cell in cells}
+        return max(ends, key=lambda step: (sum(cell.has(step) for cell in cells), step))
 
     def scores_across_tasks(self, setting: str) -> dict[str, list[list[float]]]:
-        """Per method that has every task at its usual step: each task's returns, one per seed."""
+        """Each task's returns, one per seed, for the methods that have finished every task."""
         steps = {task: self.usual_step(task, setting) for task in self.tasks(setting)}
-        scores = {
-            method: [
-                self.cells.get((method, t, setting), Cell([])).returns(s) for t, s in steps.items()
+        scores = {}
+        for method in self.methods_in(setting):
+            cells = [
+                (self.cells.get((method, task, setting)), step) for task, step in steps.items()
             ]
-            for method in self.methods_in(setting)
-        }
-        return {method: tasks for method, tasks in scores.items() if all(tasks)}
+            tasks = [c.returns(step) for c, step in cells if c and c.finished and c.has(step)]
+            if len(tasks) == len(steps):
+                scores[method] = tasks
+        return scores
 
     def drop(self, method: str, task: str, setting: str) -> tuple[int, float, float] | None:
         """The last step that both have, the return lost against `standard` there, and its error."""
-        plain, other = (self.cells.get((method, task, name)) for name in ("standard", setting))
-        if plain is None or other is None:
+        other = self.cells[method, task, setting]
+        alike = (c for key, c in self.cells.items() if key[1:] == (task, "standard"))
+        plain = next((c for c in alike if _without_video(c) == _without_video(other)), None)
+        if plain is None:
             return None
         end = min(plain.final_step, other.final_step)
         step = max((s for s in plain.curve if s <= end and s in other.curve), default=None)
@@ -101,6 +114,11 @@ class Comparison:
             return None
         before, after = plain.curve[step], other.curve[step]
         return step, before.mean - after.mean, (before.sem**2 + after.sem**2) ** 0.5
+
+
+def _without_video(cell: Cell) -> tuple[str, dict[str, str]]:
+    run = cell.runs[0]
+    return run.algorithm, {k: v for k, v in run.settings.items() if k not in VIDEO_KEYS}
 
 
 def _until(run: Run, last_step: int | None) -> Run:

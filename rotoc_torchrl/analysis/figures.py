@@ -83,7 +83,7 @@ def by_setting(comparison: Comparison) -> Figure:
     figure, axes = panels(tasks, methods, methods)
     for (method, task, setting), cell in comparison.cells.items():
         step = comparison.usual_step(task, setting)
-        if step in cell.curve:
+        if cell.has(step):
             place = settings.index(setting) + 0.8 * (
                 (methods.index(method) + 0.5) / len(methods) - 0.5
             )

@@ -17,6 +17,17 @@ from rotoc_torchrl.training.config import FREE_KEYS, flatten
 from rotoc_torchrl.training.logs import read_rows
 
 CLIP_KEYS = ("videos", "eval_videos")
+VIDEO_KEYS = (*CLIP_KEYS, "video_pool", "video_redraw")
+# A difference in these is named between algorithms too, not only within one.
+PROTOCOL_KEYS = {
+    "preset",
+    "trained_for",
+    "simulator",
+    "episode_steps",
+    "action_repeat",
+    "image_size",
+}
+PROTOCOL_KEYS |= {"frame_stack", "shadows", *VIDEO_KEYS}
 NOT_COMPARED = {*FREE_KEYS, "algorithm", "task", "setting", "seed"} - set(CLIP_KEYS)
 
 
@@ -26,6 +37,7 @@ class Run:
 
     Attributes:
         curve: the mean return of the episodes at each evaluated step.
+        settings: all that can tell it from a run of another seed.
         changes: the preset, and the settings that are not that preset's defaults.
         variant: those of `changes` that tell it from the other runs; see `name_variants`.
     """
@@ -37,6 +49,7 @@ class Run:
     seed: str
     curve: dict[int, float]
     finished: bool = True
+    settings: dict[str, str] = field(default_factory=dict)
     changes: dict[str, str] = field(default_factory=dict)
     variant: str = ""
 
@@ -68,38 +81,50 @@ def read_run(folder: Path) -> Run:
         )
     except KeyError as error:
         raise files.damaged(folder / "config.yaml", f"it lacks {error}") from None
-    defaults = _defaults(algorithm, task, setting, preset)
-    changes = {"preset": preset} | {
-        key: str(value)
+    # An algorithm from outside the package shares SAC's defaults for all that depends on the task.
+    defaults = _defaults(algorithm, task, setting, preset) or _defaults(
+        "sac", task, setting, preset
+    )
+    settings = {
+        key: os.path.normpath(value) if key in CLIP_KEYS and isinstance(value, str) else str(value)
         for key, value in sorted(config.items())
-        if key not in NOT_COMPARED and value != defaults.get(key)
+        if key not in NOT_COMPARED
+    }
+    changes = {"preset": preset} | {
+        k: v for k, v in settings.items() if config[k] != defaults.get(k)
     }
     curve = _read_curve(folder / "eval.csv")
     meta = files.read_json(folder / "meta.json") if (folder / "meta.json").exists() else {}
     finished = meta.get("finished", max(curve, default=0) >= config.get("steps", 0))
-    return Run(folder, algorithm, task, setting, seed, curve, finished, changes)
+    return Run(folder, algorithm, task, setting, seed, curve, finished, settings, changes)
 
 
 def name_variants(runs: Sequence[Run]) -> None:
     """Give runs with different settings different variants, leaving out what they all share."""
-    values: dict[tuple[str, str], set[str | None]] = defaultdict(set)
-    keys: dict[str, set[str]] = defaultdict(set)
+    trained = [run for run in runs if run.settings]
+    changed = {key for run in trained for key in run.changes}
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    departures: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    for run in trained:
+        for key in changed:
+            if key not in VIDEO_KEYS or run.setting == "video":
+                values[_scope(run, key)].add(run.settings.get(key, ""))
+                departures[_scope(run, key)].add(run.changes.get(key))
+    for run in trained:
+        run.variant = ", ".join(
+            f"{key}={value}"
+            for key, value in run.changes.items()
+            if min(len(values[_scope(run, key)]), len(departures[_scope(run, key)])) > 1
+        )
+    algorithms = {run.algorithm for run in trained}
     for run in runs:
-        keys[run.algorithm] |= run.changes.keys()
-    for run in runs:
-        for key in keys[run.algorithm] if run.changes else ():
-            if key not in CLIP_KEYS or run.setting == "video":
-                values[_scope(run, key)].add(run.changes.get(key))
-    clashing = {run.algorithm for run in runs if run.changes}
-    for run in runs:
-        telling = [f"{k}={v}" for k, v in run.changes.items() if len(values[_scope(run, k)]) > 1]
-        imported = not run.changes and run.algorithm in clashing
-        run.variant = "from a CSV" if imported else ", ".join(telling)
+        if not run.settings and run.algorithm in algorithms:
+            run.variant = "from a CSV"
 
 
 def _scope(run: Run, key: str) -> tuple[str, str]:
-    """Among which runs `key` must be constant to go unsaid: the protocol matters across methods."""
-    return ("" if key in ("preset", *CLIP_KEYS) else run.algorithm, key)
+    """Among which runs `key` must be constant to go unsaid."""
+    return ("" if key in PROTOCOL_KEYS else run.algorithm, key)
 
 
 @cache

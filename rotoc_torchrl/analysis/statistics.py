@@ -49,10 +49,17 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(scores: Scores) -> Estimate:
-    """The mean of the middle half of all the runs."""
+    """The mean of the middle half of all the runs. Tasks weigh the same, whatever their seeds."""
+    weights = np.concatenate([np.full(len(task), 1 / len(task) / len(scores)) for task in scores])
+    # Whole runs are cut, as by scipy.stats.trim_mean, which this equals when the seeds are even.
+    cut = len(weights) // 4 / len(weights)
 
     def statistic(*tasks: np.ndarray, axis: int = -1) -> Any:
-        return stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis)
+        values = np.concatenate(tasks, -1)
+        order = values.argsort(-1)
+        above = weights[order].cumsum(-1)
+        kept = above.clip(cut, 1 - cut) - (above - weights[order]).clip(cut, 1 - cut)
+        return np.average(np.take_along_axis(values, order, -1), -1, kept)
 
     return _stratified_bootstrap(statistic, scores)
 

@@ -13,13 +13,14 @@ import joblib
 import torch
 from pydantic import PositiveInt, field_validator
 
-from rotoc_torchrl.analysis.probes import ProbeOptions
+from rotoc_torchrl.analysis.probes import ProbeOptions, intrinsic_reward
 from rotoc_torchrl.analysis.report import write_report
 from rotoc_torchrl.errors import RotocError, plain_errors
 from rotoc_torchrl.schema import Schema
 from rotoc_torchrl.training import cost, process, sweep
 from rotoc_torchrl.training.compose import literal
 from rotoc_torchrl.training.config import RunConfig
+from rotoc_torchrl.training.folder import RunFolder
 
 USAGE = """\
 keys:
@@ -98,7 +99,7 @@ class Study:
 
     def train(self, configs: Sequence[RunConfig]) -> None:
         """Print the plan, then skip what has finished, resume what has not, and start the rest."""
-        configs = list({config.run_dir: config for config in configs}.values())
+        configs = list({config.model_dump_json(): config for config in configs}.values())
         todo = sweep.pending(configs)
         print(f"Runs needed: {len(configs)}, of which {len(configs) - len(todo)} are finished.")
         if todo:
@@ -119,10 +120,15 @@ class Study:
 
     def analyse(self, probe: Callable[..., None], configs: Sequence[RunConfig]) -> None:
         """Run a probe on the runs of each task and setting, in the order of `configs`."""
+        step = self.probe.step
+        steps = -(-configs[0].steps // configs[0].action_repeat) * configs[0].action_repeat
+        longer = any(RunFolder(c.run_dir).checkpoint.manifest().step > steps for c in configs)
+        if step is None and longer and probe is not intrinsic_reward:
+            step = steps  # Another recipe has trained some of these runs for longer.
         for task, setting in dict.fromkeys((config.task, config.setting) for config in configs):
             runs = [c.run_dir for c in configs if (c.task, c.setting) == (task, setting)]
             out = self.probe.out / f"{task}-{setting}"
-            probe(runs, self.probe.model_copy(update={"out": out}))
+            probe(runs, self.probe.model_copy(update={"out": out, "step": step}))
             print(f"Wrote {out}.")
 
     def _estimate(self, todo: Sequence[RunConfig]) -> str:

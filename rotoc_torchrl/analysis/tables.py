@@ -38,13 +38,10 @@ def final_scores(comparison: Comparison, setting: str) -> Table:
 def _final(cell: Cell | None, usual_step: int) -> str:
     if cell is None:
         return ABSENT
-    # A longer run is compared at the column's step too.
-    step = (
-        usual_step
-        if cell.final_step >= usual_step and usual_step in cell.curve
-        else cell.final_step
+    steps = dict.fromkeys([usual_step] * cell.has(usual_step) + [cell.final_step])
+    text = "; ".join(
+        cell.curve[s].text() + (f" at {s:,}" if s != usual_step else "") for s in steps
     )
-    text = cell.curve[step].text() + (f" at {step:,}" if step != usual_step else "")
     unfinished = sum(not run.finished for run in cell.runs)
     return f"{text}, {unfinished} unfinished" if unfinished else text
 
@@ -55,16 +52,23 @@ def across_tasks(comparison: Comparison, setting: str) -> Table:
     rows = []
     for method in comparison.methods_in(setting):
         if method not in scores:
-            rows.append([method, "lacks a task or its last step", ABSENT])
+            rows.append([method, ABSENT, "a task is missing or unfinished", ABSENT])
             continue
         chance = statistics.probability_of_improvement(scores[reference], scores[method])
         iqm = statistics.interquartile_mean(scores[method])
-        rows.append([method, iqm.text(), ABSENT if method == reference else chance.text(2)])
+        seeds = " to ".join(
+            map(str, dict.fromkeys(f(map(len, scores[method])) for f in (min, max)))
+        )
+        rows.append([method, seeds, iqm.text(), ABSENT if method == reference else chance.text(2)])
+    tasks = comparison.tasks(setting)
+    steps = " or ".join(
+        f"{s:,}" for s in sorted({comparison.usual_step(t, setting) for t in tasks})
+    )
     caption = (
-        f"Across the tasks of the {setting} setting ({len(comparison.tasks(setting))}), "
+        f"Across the tasks of the {setting} setting ({len(tasks)}) at step {steps}, "
         "with 90% stratified bootstrap intervals."
     )
-    header = ["method", "interquartile mean", f"P({reference} is better)"]
+    header = ["method", "seeds per task", "interquartile mean", f"P({reference} is better)"]
     return Table(f"across-tasks-{slug(setting)}", caption, header, rows)
 
 
@@ -81,28 +85,23 @@ def drops(comparison: Comparison) -> Table:
 
 def published(comparison: Comparison) -> Table:
     """Others' scores, where a cell of ours has their task, setting, step and protocol."""
-    ours = {
-        (run.algorithm, run.task, run.setting): cell
-        for cell in comparison.cells.values()
-        if _follows_its_paper(run := cell.runs[0])
-    }
+    ours = [cell for cell in comparison.cells.values() if _follows_its_paper(cell.runs[0])]
     text = files("rotoc_torchrl.analysis").joinpath("published.csv").read_text(encoding="utf-8")
     rows = []
     for score in csv.DictReader(text.splitlines()):
         place, step = (score["task"], score["setting"]), int(score["step"])
-        matching = {
-            algorithm: cell.curve[step].text()
-            for (algorithm, *where), cell in ours.items()
-            if tuple(where) == place and step in cell.curve
-            if (algorithm == "drqv2") == (score["protocol"] == "drqv2")
-        }
-        if matching:
-            theirs = f"{float(score['mean']):.0f} ± {float(score['sem']):.0f} (n={score['seeds']})"
-            source = "; ".join(filter(None, (score["source"], score["note"])))
-            measured = matching.get(score["algorithm"], ABSENT)
-            rows.append(
-                [score["algorithm"], *place, step, measured, f"published: {theirs}", source]
-            )
+        matching = [
+            (run, cell.curve[step].text())
+            for cell in ours
+            if ((run := cell.runs[0]).task, run.setting) == place and step in cell.curve
+            if (run.algorithm == "drqv2") == (score["protocol"] == "drqv2")
+        ]
+        given = statistics.Summary(int(score["seeds"]), float(score["mean"]), float(score["sem"]))
+        theirs = f"published: {given.text()}"
+        theirs += f", but {score['note']}" if score["note"] else ""
+        same = [(run.method, own) for run, own in matching if run.algorithm == score["algorithm"]]
+        for method, own in same or [(score["algorithm"], ABSENT)] * bool(matching):
+            rows.append([method, *place, step, own, theirs, score["source"]])
     header = ["method", "task", "setting", "step", "these runs", "published, not ours", "source"]
     return Table("published", "Published scores, which these runs did not produce.", header, rows)
 

@@ -11,7 +11,7 @@ from rotoc_torchrl.commands import arguments
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.schema import Schema, Seed
 from rotoc_torchrl.tasks import Setting
-from rotoc_torchrl.training import building, media
+from rotoc_torchrl.training import building, media, provenance
 from rotoc_torchrl.training.evaluation import run_episodes
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.loading import load_agent, simulated_config
@@ -51,6 +51,7 @@ def run(words: list[str], flags: Namespace) -> None:
 
     device = building.pick_device(config.device)
     agent = load_agent(folder.path, config.device, step=options.step, trust=options.trust)
+    step = options.step or folder.checkpoint.manifest().step
     frames: list[Tensor] = []
 
     def film(frame: Tensor) -> None:
@@ -60,10 +61,11 @@ def run(words: list[str], flags: Namespace) -> None:
     with closing(building.build_env(config, device, evaluation=True)) as env:
         if env.action_spec.shape[-1] != agent.context.action_dim:
             raise RotocError(f"the actions of {config.task} are not those of {stored.task}")
+        if not options.model_fields_set & {"videos", "eval_videos", "video_pool"}:
+            provenance.describe_clips({"eval_videos": env}, folder.meta()["clips"])
         episodes = options.eval_episodes or options.episodes
         returns = run_episodes(env, agent.policy(), episodes, options.seed, film)
-    if options.out is not None:
-        media.write_clip(options.out, frames)
-    step = options.step or folder.checkpoint.manifest().step
     scored = {"task": config.task, "setting": config.setting, "step": step}
     print(json.dumps({"mean": fmean(returns), "returns": returns, **scored}))
+    if options.out is not None:
+        media.write_clip(options.out, frames)

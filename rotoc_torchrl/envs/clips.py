@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,10 +25,15 @@ NUMBER = re.compile(r"(\d+)")
 
 @dataclass(frozen=True)
 class Clip:
-    """A video file, or the images of one folder. `files` are in playing order."""
+    """A video file, or a folder and the names of its `images`."""
 
     path: Path
-    files: tuple[Path, ...]
+    images: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> list[Path]:
+        """In playing order."""
+        return [self.path / name for name in sorted(self.images, key=_natural)] or [self.path]
 
 
 def find_clips(source: Source) -> list[Clip]:
@@ -45,11 +50,15 @@ def _find(source: str) -> list[Clip]:
         return [clip for folder in davis.fetch(source) for clip in _find(str(folder))]
     path = Path(source).expanduser()
     if path.is_file():
-        return [Clip(path, (path,))]
+        return [Clip(path)]
     if source and path.is_dir():
         matches = [str(path)]
     else:
-        matches = glob.glob(os.path.expanduser(source), recursive=True)
+        matches = [
+            match
+            for match in glob.glob(os.path.expanduser(source), recursive=True)
+            if not any(map(SKIPPED_FOLDER.fullmatch, set(Path(match).parts) - set(path.parts)))
+        ]
     if not matches:
         raise RotocError(f"no file or folder matches the clips {source!r}")
     # A glob may match a folder and also what is in it.
@@ -80,23 +89,22 @@ def _refuse(error: OSError) -> None:
 
 def _group(files: Iterable[str]) -> Iterator[Clip]:
     images = defaultdict(list)
-    video_folders = set()
+    videos: Counter[str] = Counter()
     for file in files:
         folder, name = os.path.split(file)
-        stem, suffix = os.path.splitext(name)
+        stem, suffix = os.path.splitext(name.casefold())
         if name.startswith("."):
             continue
-        if suffix.lower() in VIDEO_SUFFIXES:
-            video_folders.add(folder)
-            yield Clip(Path(file), (Path(file),))
-        elif suffix.lower() in IMAGE_SUFFIXES and NUMBER.search(stem):
+        if suffix in VIDEO_SUFFIXES:
+            videos[folder] += 1
+            yield Clip(Path(file))
+        elif suffix in IMAGE_SUFFIXES and NUMBER.search(stem):
             # Frames of one sequence differ in their numbers alone.
-            images[folder, NUMBER.sub("#", stem).casefold()].append(name)
-    for (folder, _), names in sorted(images.items()):
-        # Pictures beside videos are their thumbnails, and a lone picture is no sequence.
-        if folder not in video_folders and len(names) > 1:
-            frames = tuple(Path(folder, name) for name in sorted(names, key=_natural))
-            yield Clip(Path(folder), frames)
+            images[folder, NUMBER.sub("#", stem), suffix].append(name)
+    for (folder, *_), names in sorted(images.items()):
+        # A lone picture is no sequence, and one picture for each video is their thumbnails.
+        if len(names) > max(1, videos[folder]):
+            yield Clip(Path(folder), tuple(names))
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

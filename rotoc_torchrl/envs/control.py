@@ -111,7 +111,8 @@ class ControlEnv(EnvBase):
         super().close(raise_if_closed=raise_if_closed)
 
 
-def _load(task: str) -> tuple[Any, str]:
+def find_task(task: str) -> tuple[str, str]:
+    """The domain and the name of a suite task."""
     choose_backend()
     try:
         from dm_control import suite
@@ -120,7 +121,13 @@ def _load(task: str) -> tuple[Any, str]:
     tasks = {f"{domain}_{name}": (domain, name) for domain, name in suite.ALL_TASKS}
     if task not in tasks:
         raise unknown("task", task, tasks)
-    domain, name = tasks[task]
+    return tasks[task]
+
+
+def _load(task: str) -> tuple[Any, str]:
+    domain, name = find_task(task)
+    from dm_control import suite
+
     # The seed fixes the model of the tasks that draw one (lqr); episodes are seeded afresh.
     env = suite.load(domain, name, task_kwargs={"time_limit": float("inf"), "random": 0})
     env.task.random.seed()

@@ -111,7 +111,7 @@ class Ensemble(nn.Module):
                 [
                     nn.Linear(belief_dim + action_dim, width),
                     nn.Linear(width + action_dim, width),
-                    nn.Linear(width, out),
+                    nn.Linear(width + action_dim, out),
                 ]
             )
             for _ in range(members)
@@ -122,8 +122,8 @@ class Ensemble(nn.Module):
         *hidden_layers, last = self.members[member].children()
         hidden = belief
         for layer in hidden_layers:
-            hidden = F.elu(layer(torch.cat([hidden, action], -1)))
-        return last(hidden)
+            hidden = F.relu(layer(torch.cat([hidden, action], -1)))
+        return last(torch.cat([hidden, action], -1))
 
     @torch.no_grad()
     def disagreement(self, belief: Tensor, action: Tensor) -> Tensor:

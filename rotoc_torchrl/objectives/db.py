@@ -79,8 +79,8 @@ class DBLoss(MomentumEncoderLoss):
         next_loc, next_scale = self.predictor(heads.sample(loc, scale))
         error = (next_features - next_loc) / next_scale
         prediction = (error.square() / 2 + next_scale.log() + math.log(2 * math.pi) / 2).sum(-1)
-        queries = self.projector.module(heads.sample(next_loc, next_scale))
-        keys = self._call_target("projector", next_features)
+        queries = self._call("projector", heads.sample(next_loc, next_scale))
+        keys = self._call("target_projector", next_features)
         infonce = bilinear_infonce(queries, keys, self.score_weight, self._valid(tensordict, kl))
 
         self._write_reward(tensordict, kl)

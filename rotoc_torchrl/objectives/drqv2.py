@@ -73,7 +73,7 @@ class DrQV2Loss(LossModule):
         with torch.no_grad():
             next_value = self._value(self.target_critic_params, following["features"])
             target = following["reward"] + self.discount * ~following["terminated"] * next_value
-        values = self.critic.module(tensordict["features"], tensordict["action"])
+        values = self._q_values(self.critic_params, tensordict["features"], tensordict["action"])
         return (values - target).square().sum(-1).mean()
 
     def actor_loss(self, tensordict: TensorDictBase) -> Tensor:
@@ -86,5 +86,8 @@ class DrQV2Loss(LossModule):
         action = mean + noise
         # The gradient passes straight through the clip.
         action = action + (action.clamp(-1, 1) - action).detach()
-        with critic_params.to_module(self.critic, preserve_module_state=False):
-            return self.critic.module(features, action).amin(-1, keepdim=True)
+        return self._q_values(critic_params, features, action).amin(-1, keepdim=True)
+
+    def _q_values(self, params: TensorDictBase, features: Tensor, action: Tensor) -> Tensor:
+        with params.to_module(self.critic, preserve_module_state=False):
+            return self.critic.module(features, action)

@@ -1,6 +1,7 @@
 """What the representation losses share: an online encoder and its momentum copy."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import torch
 from tensordict import NestedKey, TensorDictBase, TensorDictParams, unravel_key
@@ -88,13 +89,21 @@ class MomentumEncoderLoss(LossModule):
 
     def online_features(self, observations: TensorDictBase) -> Tensor:
         """φ(s)."""
-        return self.encoder(observations.select(*self.encoder.in_keys))[self.feature_key]
+        return self._encode(self.encoder_params, observations)
 
     @torch.no_grad()
     def target_features(self, observations: TensorDictBase) -> Tensor:
         """φ_m(s), without gradient."""
-        with self.target_encoder_params.to_module(self.encoder, preserve_module_state=False):
-            return self.online_features(observations)
+        return self._encode(self.target_encoder_params, observations)
+
+    def train(self, mode: bool = True) -> Self:
+        # A functional module is no child of the loss, so the mode would not reach it.
+        self.encoder.train(mode)
+        return super().train(mode)
+
+    def _encode(self, params: TensorDictParams, observations: TensorDictBase) -> Tensor:
+        with params.to_module(self.encoder, preserve_module_state=False):
+            return self.encoder(observations.select(*self.encoder.in_keys))[self.feature_key]
 
     def _next_features(self, observations: TensorDictBase) -> Tensor:
         return self.target_features(observations)
@@ -105,11 +114,10 @@ class MomentumEncoderLoss(LossModule):
     def _write_reward(self, tensordict: TensorDictBase, reward: Tensor) -> None:
         tensordict["next", self.tensor_keys.intrinsic_reward] = reward.detach().unsqueeze(-1)
 
-    @torch.no_grad()
-    def _call_target(self, name: str, *inputs: Tensor) -> Tensor:
-        """Run the momentum copy of the TensorDictModule `name` on tensors."""
-        module = getattr(self, name)
-        with getattr(self, f"target_{name}_params").to_module(module, preserve_module_state=False):
+    def _call(self, name: str, *inputs: Tensor) -> Any:
+        """Run the functional module `name`, or its momentum copy `target_<name>`, on tensors."""
+        module = getattr(self, name.removeprefix("target_"))
+        with getattr(self, f"{name}_params").to_module(module, preserve_module_state=False):
             return module.module(*inputs)
 
     def _valid(self, tensordict: TensorDictBase, like: Tensor) -> Tensor | None:

@@ -114,14 +114,14 @@ class ROTOCLoss(MomentumEncoderLoss):
         """The loss, from online features at the root and target features under `"next"`."""
         features, action, next_features = self._read_transitions(tensordict)
 
-        latent = heads.sample(*self.stochastic_encoder.module(features))
-        next_loc, next_scale = self._call_target("stochastic_encoder", next_features)
+        latent = heads.sample(*self._call("stochastic_encoder", features))
+        next_loc, next_scale = self._call("target_stochastic_encoder", next_features)
 
         infonce = kl = features.new_zeros(tensordict.batch_size)
         metrics = {}
         if self.infonce_weight:
-            queries = self.prediction_head.module(self.projection_head.module(latent, action))
-            keys = self._call_target("prediction_head", heads.sample(next_loc, next_scale))
+            queries = self._call("prediction_head", self.projection_head.module(latent, action))
+            keys = self._call("target_prediction_head", heads.sample(next_loc, next_scale))
             valid = self._valid(tensordict, infonce)
             infonce = bilinear_infonce(queries, keys, self.score_weight, valid)
             self._write_reward(tensordict, infonce)

@@ -21,7 +21,7 @@ class RandomShift(Transform):
         in_keys: images `[..., C, H, W]` of any dtype. Default: `"pixels"`, `("next", "pixels")`.
         out_keys: defaults to `in_keys`.
         seed: for a generator of its own. Without it, offsets come from torch's global generator.
-        channels_last: the images are `[..., H, W, C]`. By default they are when C is 1 or 3.
+        channels_last: the images are `[..., H, W, C]`. By default the shape decides.
     """
 
     def __init__(
@@ -49,7 +49,9 @@ class RandomShift(Transform):
             )
         if self.pad == 0:
             return images
-        last = images.shape[-1] in (1, 3) if self.channels_last is None else self.channels_last
+        last = self.channels_last
+        if last is None:
+            last = _has_channels_last(*images.shape[-3:])
         if last:
             images = images.movedim(-1, -3)
         *batch, channels, height, width = images.shape
@@ -71,3 +73,12 @@ class RandomShift(Transform):
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
         raise RotocError("RandomShift belongs on a replay buffer, not on an environment")
+
+
+def _has_channels_last(first: int, middle: int, last: int) -> bool:
+    """A square image shows its sides. Otherwise the channels are the smaller end."""
+    if first == last:
+        raise RotocError(
+            f"RandomShift cannot tell the channels of {[first, middle, last]}: pass channels_last="
+        )
+    return first == middle or (middle != last and last < first)

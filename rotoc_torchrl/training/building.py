@@ -1,22 +1,27 @@
 """The parts of a run, built from its configuration."""
 
+import os
 import pkgutil
+import re
 from typing import Any
 
-import psutil
 import torch
 
 from rotoc_torchrl.agents import Agent, Context
-from rotoc_torchrl.envs import PixelEnv
+from rotoc_torchrl.envs import PixelEnv, davis
 from rotoc_torchrl.envs.pixels import make_background
 from rotoc_torchrl.envs.rendering import choose_backend
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.replay import FrameReplay
 from rotoc_torchrl.seeding import derive_seed
-from rotoc_torchrl.training.config import RunConfig
+from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig
+from rotoc_torchrl.training.process import free_memory
 
 
-def pick_device(name: str) -> torch.device:
+def pick_device(choice: str | torch.device) -> torch.device:
+    name = str(choice)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise RotocError(f"device={name}: expected auto, cpu, cuda or cuda:N")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0)
@@ -54,9 +59,21 @@ def agent_settings(config: RunConfig) -> tuple[type[Agent], Any]:
 
 
 def checked(config: RunConfig) -> RunConfig:
-    """`config` with the agent's settings validated, and each in its own type."""
+    """`config` with the agent's settings validated and typed, and the clips' paths absolute."""
     settings = agent_settings(config)[1].model_dump(mode="json")
-    return config.replace(agent={"_target_": config.agent["_target_"], **settings})
+    return config.replace(
+        agent={"_target_": config.agent["_target_"], **settings},
+        videos=_absolute(config.videos),
+        eval_videos=_absolute(config.eval_videos),
+    )
+
+
+def _absolute(clips: Any) -> Any:
+    if isinstance(clips, list):
+        return list(map(_absolute, clips))
+    return (
+        os.path.abspath(os.path.expanduser(clips)) if clips and clips not in davis.SPLITS else clips
+    )
 
 
 def build_agent(
@@ -92,21 +109,24 @@ def build_env(config: RunConfig, device: torch.device, evaluation: bool = False)
 
 def build_replay(config: RunConfig, device: torch.device) -> FrameReplay:
     decisions = -(-config.steps // config.action_repeat)
-    used = min(config.replay_capacity, decisions)
-    _require_memory(
-        config, "replay_capacity", FrameReplay.rows_for(used, config.episode_length), device
+    length = config.episode_length
+    # A short run gets a smaller ring, which it cannot fill. Only a simulator from outside the
+    # package may end its episodes early, at worst after one step.
+    shortest = length if config.simulator == OWN_SIMULATOR else 1
+    rows = min(
+        FrameReplay.rows_for(config.replay_capacity, length),
+        FrameReplay.rows_for(decisions, shortest),
     )
-    # A short run gets a smaller ring, which it cannot fill even with episodes of one step.
-    rows = min(FrameReplay.rows_for(config.replay_capacity, config.episode_length), 2 * decisions)
+    _require_memory(config, "replay_capacity", rows, device)
     return FrameReplay(rows, config.batch_size, config.chunk_length, config.frame_stack, device)
 
 
 def _require_memory(config: RunConfig, key: str, frames: int, device: torch.device) -> None:
     needed = frames * 3 * config.image_size**2
     on_gpu = device.type == "cuda"
-    free = torch.cuda.mem_get_info(device)[0] if on_gpu else psutil.virtual_memory().available
+    free = torch.cuda.mem_get_info(device)[0] if on_gpu else free_memory()
     if needed > free:
         raise RotocError(
             f"{key}={getattr(config, key)} needs {needed / 1e9:.1f} GB on {device}, "
-            f"and {free / 1e9:.1f} GB are free: lower it"
+            f"and {max(0, free) / 1e9:.1f} GB are free: lower it"
         )

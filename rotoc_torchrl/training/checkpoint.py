@@ -68,14 +68,20 @@ class Checkpoint:
         manifest = self.manifest()
         if name not in manifest.parts:
             raise RotocError(f"{self.folder.parent} has not saved a checkpoint yet")
-        return self._read(name, manifest.parts[name])
+        try:
+            return self._read(name, manifest.parts[name])
+        except RotocError:
+            if self.manifest() == manifest:
+                raise
+            return self.load(name)  # The run is training, and has just saved again.
 
     def load_replay(self, replay: FrameReplay) -> None:
         segments = self.manifest().replay
         oldest = max(segments[0].start, segments[-1].stop - replay.rows)
         replay.resume_at(oldest)
         for segment in segments:
-            replay.write(self.read_segment(segment)[max(0, oldest - segment.start) :])
+            if segment.stop > oldest:
+                replay.write(self.read_segment(segment)[max(0, oldest - segment.start) :])
 
     def read_segment(self, segment: Segment) -> TensorDict:
         return TensorDict(self._read("replay", segment.sha256), [segment.stop - segment.start])

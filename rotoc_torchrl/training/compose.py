@@ -48,12 +48,12 @@ def compose_config(overrides: Sequence[str] = (), config_dir: str | None = None)
         config_dir: a folder of further Hydra configs, such as `algorithm/mine.yaml`.
     """
     overrides = [*search_path(config_dir), *map(quote_path, overrides)]
-    if "algorithm=null" in overrides:
-        raise RotocError("algorithm has no value")
     with hydra_context():
         try:
             return resolve(compose("config", overrides))
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
+        except RotocError:
+            raise
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
             raise explain(error, overrides) from None
 
 
@@ -144,6 +144,8 @@ def explain(error: Exception, overrides: Sequence[str]) -> RotocError:
         choices = [item for item in overrides if re.match(r"algorithm=|hydra\.searchpath=", item)]
         known: Any = OmegaConf.to_container(compose("config", choices))
         return unknown("key", key[1], flatten(known))
+    if message.startswith("Config group override"):
+        return RotocError("algorithm must be a name, such as algorithm=rotoc")
     if listed := re.match(r"Ambiguous value for argument '(.+)'", message):
         return RotocError(f"{listed[1]} lists several values: add -m to run a sweep")
     return RotocError(" ".join(message.split("\n")[:2]))

@@ -1,15 +1,15 @@
 """The typed configuration of a run. The values are in `configs/`."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from rotoc_torchrl.schema import Schema, Seed
 from rotoc_torchrl.tasks import Setting
 
 Preset = Literal["paper", "quick", "smoke"]
+OWN_SIMULATOR = "rotoc_torchrl.envs.ControlEnv"
 
 # These leave the training trajectory as it is, so a resumed run may change them. Clips are
 # compared by their frames, which lets a data set move.
@@ -72,13 +72,6 @@ class RunConfig(Schema):
     run_dir: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
     agent: dict[str, Any]
-
-    @field_validator("device")
-    @classmethod
-    def _known_device(cls, device: str) -> str:
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-            raise ValueError("expected auto, cpu, cuda or cuda:N")
-        return device
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -53,8 +53,13 @@ class RunFolder:
         except RotocError as error:
             raise files.damaged(self.config_path, error) from None
 
-    def has_finished(self, steps: int) -> bool:
-        return self.started and self.meta()["finished"] and self.checkpoint.manifest().step >= steps
+    def has_finished(self, config: RunConfig) -> bool:
+        """Whether there is nothing to do. Other clips must first be compared by their frames."""
+        if not (self.started and self.meta()["finished"]):
+            return False
+        stored = self.config()
+        same_clips = (stored.videos, stored.eval_videos) == (config.videos, config.eval_videos)
+        return same_clips and self.checkpoint.manifest().step >= config.steps
 
     def snapshot_path(self, step: int) -> Path:
         return self.snapshots / f"step-{step}.safetensors"
@@ -79,7 +84,7 @@ class RunFolder:
                     f"{self.path} was trained with other settings: {', '.join(changes)}.\n"
                     "Repeat its settings to resume it, or choose another run_dir."
                 )
-        elif self.train_csv.exists() and self.meta_path.exists():
+        elif self.checkpoint.manifest_path.exists() and self.checkpoint.manifest().step:
             raise files.damaged(self.config_path, "it is missing")
         elif nearest == self.path and any(self.path.iterdir()) and not self._lock_path.exists():
             raise RotocError(

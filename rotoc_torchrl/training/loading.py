@@ -10,16 +10,15 @@ from tensordict.nn import TensorDictModuleBase
 from rotoc_torchrl.agents import Agent
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.training import building, files, packing
-from rotoc_torchrl.training.config import RunConfig
+from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig
 from rotoc_torchrl.training.folder import RunFolder
 
-OWN_SIMULATOR = "rotoc_torchrl.envs.ControlEnv"
 OWN_AGENTS = "rotoc_torchrl.agents."
 
 
 def load_policy(
     run_dir: str | os.PathLike[str],
-    device: str = "cpu",
+    device: str | torch.device = "cpu",
     *,
     step: int | None = None,
     trust: bool = False,
@@ -38,7 +37,7 @@ def load_policy(
 
 def load_agent(
     run_dir: str | os.PathLike[str],
-    device: str = "cpu",
+    device: str | torch.device = "cpu",
     *,
     step: int | None = None,
     trust: bool = False,

@@ -28,8 +28,6 @@ class Table:
         found = read_rows(path) if path.exists() else []
         if len(found) < keep:
             raise files.damaged(path, f"it has {len(found)} rows of the {keep} that were logged")
-        # The very last row may have been cut short, which only makes this smaller.
-        self.last_step_seen = max((int(r["step"]) for r in found if r["step"].isdigit()), default=0)
         self.rows: list[Row] = list(found[:keep])
         self.columns = list(self.rows[0] if self.rows else columns)
         self._rewrite()
@@ -81,6 +79,9 @@ class Mirror:
         from torchrl.record import TensorboardLogger, WandbLogger
 
         self.kind = config.logger
+        # A resumed run logs some steps again. The CSV files drop the old rows; a logger cannot.
+        self.sent_path = folder / f".sent-to-{self.kind}.json"
+        self.sent = files.read_json(self.sent_path) if self.sent_path.exists() else {}
         if self.kind == "tensorboard":
             self.logger = TensorboardLogger("tensorboard", log_dir=str(folder))
         elif self.kind == "wandb":
@@ -94,8 +95,11 @@ class Mirror:
             )
 
     def log(self, group: str, scalars: Row, step: int) -> None:
-        if self.kind is not None:
-            self.logger.log_metrics({f"{group}/{k}": v for k, v in scalars.items()}, step=step)
+        if self.kind is None or step <= self.sent.get(group, 0):
+            return
+        self.sent[group] = step
+        files.write_json(self.sent_path, self.sent)
+        self.logger.log_metrics({f"{group}/{k}": v for k, v in scalars.items()}, step=step)
         if self.kind == "tensorboard":
             self.logger.experiment.flush()
 

@@ -1,4 +1,4 @@
-"""State of the whole process: the allocator, the global generators and stop signals."""
+"""State of the whole process: its memory, the global generators and stop signals."""
 
 import ctypes
 import platform
@@ -8,12 +8,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+CGROUPS = Path("/sys/fs/cgroup")
 
 
 def tune_allocator() -> None:
@@ -25,6 +28,19 @@ def tune_allocator() -> None:
         libc = ctypes.CDLL("libc.so.6")
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def free_memory() -> int:
+    """The bytes that this process may still take, within a container's or a Slurm job's limit."""
+    free = psutil.virtual_memory().available
+    membership = Path("/proc/self/cgroup")
+    if membership.exists():
+        group = Path(membership.read_text().splitlines()[-1].split(":", 2)[2].lstrip("/"))
+        for folder in (group, *group.parents):
+            limit = CGROUPS / folder / "memory.max"
+            if limit.exists() and (text := limit.read_text().strip()).isdigit():
+                free = min(free, int(text) - psutil.Process().memory_info().rss)
+    return free
 
 
 def seed_generators(seed: int, device: torch.device) -> None:

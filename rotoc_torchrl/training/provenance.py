@@ -46,7 +46,7 @@ def describe_clips(envs: dict[str, PixelEnv | None], recorded: dict[str, Any]) -
             )
             raise RotocError(
                 f"the frames of {key} have changed (then: {before}; now: {now})."
-                "\nRestore the clips that meta.json lists, or choose another run_dir."
+                "\nRestore the clips that meta.json lists, or train in another run_dir."
             )
         described[key] = pool
     return described

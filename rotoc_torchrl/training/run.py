@@ -16,6 +16,8 @@ from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.logs import Mirror, require_logger
 from rotoc_torchrl.training.trainer import Parts, Trainer
 
+PLATFORM = ("versions", "hardware", "threads", "renderer")
+
 
 def train(config: RunConfig) -> Path:
     """Train to `config.steps`, from the run's checkpoint if it has one. Returns the run folder.
@@ -30,27 +32,36 @@ def train(config: RunConfig) -> Path:
     folder = RunFolder(config.run_dir)
     folder.check_usable(config)
     recorded = folder.meta() if folder.started else {}
-    if folder.has_finished(config.steps):
+    if folder.has_finished(config):
         step = folder.checkpoint.manifest().step
         _say(f"{folder.path} is finished, at step {step}. A larger steps= extends it.")
         return folder.path
+
+    if folder.started:
+        # Fewer steps than the run has done finish it where it stands.
+        config = config.replace(steps=max(config.steps, folder.checkpoint.manifest().step))
 
     with ExitStack() as stack:
         parts, meta = _build(config, device, recorded, stack)
         stack.enter_context(folder.locked())
         # Another process may have started the run while this one was building.
         folder.check_usable(config)
-        if folder.started:
-            # The steps of a run never shrink below what it has done.
-            config = config.replace(steps=max(config.steps, folder.checkpoint.manifest().step))
-        else:
+        if not folder.started:
             folder.write(config, meta)
         trainer = Trainer(config, folder, parts)
+        step = trainer.progress.step
+        meta["earlier"] = recorded.get("earlier", [])
+        if changed := {
+            key: recorded[key] for key in PLATFORM if recorded.get(key, meta[key]) != meta[key]
+        }:
+            meta["earlier"].append({"until_step": step, **changed})
+            _say(
+                f"Rounding may differ from here on, with other {', '.join(changed)}: see meta.json."
+            )
         folder.write(config, meta)
         mirror = stack.enter_context(closing(Mirror(config, folder.path, meta["id"])))
         stop = stack.enter_context(process.deferred_signals())
 
-        step = trainer.progress.step
         _say(
             f"Resuming {folder.path} from step {step}." if recorded else f"Training {folder.path}."
         )

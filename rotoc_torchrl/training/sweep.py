@@ -9,7 +9,6 @@ from pathlib import Path
 from time import strftime
 
 import joblib
-import psutil
 import torch
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -19,9 +18,12 @@ from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
 
+from rotoc_torchrl.envs.clips import find_clips
+from rotoc_torchrl.envs.control import find_task
 from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.tasks import PAPER_TASKS
 from rotoc_torchrl.training import building, compose, cost, files, process
-from rotoc_torchrl.training.config import RunConfig, flatten
+from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig, flatten
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.jobs import Job, LocalJob
 
@@ -65,7 +67,9 @@ def named_run(
     if given and "${" in given[-1]:
         return config
     extra = [key for key in varied if key not in (*NAME_KEYS, "run_dir")]
-    others = [item for item in overrides if item.partition("=")[0].lstrip("+") not in extra]
+    # The last override of a key is the varied one. An earlier one is the user's own default.
+    last = {item.partition("=")[0].lstrip("+"): place for place, item in enumerate(overrides)}
+    others = [item for place, item in enumerate(overrides) if place not in map(last.get, extra)]
     usual = compose.compose_config(others, config_dir) if extra else config
     values, defaults = flatten(config.model_dump()), flatten(usual.model_dump())
     name = "{algorithm}-{task}-{setting}-{preset}-seed{seed}".format_map(values)
@@ -83,17 +87,19 @@ def pending(configs: Sequence[RunConfig]) -> list[RunConfig]:
     checked = [building.checked(config) for config in configs]
     for config in checked:
         RunFolder(config.run_dir).check_usable(config)
-    return [c for c in checked if not RunFolder(c.run_dir).has_finished(c.steps)]
+    return [c for c in checked if not RunFolder(c.run_dir).has_finished(c)]
 
 
 def parallel_jobs(configs: Sequence[RunConfig], launcher: Sequence[str]) -> int:
     """How many runs share this machine: one per GPU, or else one per core while memory lasts."""
     chosen = [item.partition("=")[2] for item in launcher if item.startswith(f"{JOBS_KEY}=")]
-    if chosen and chosen[-1].isdigit():
-        return max(1, int(chosen[-1]))
+    if chosen and chosen[-1] != "-1":
+        if not chosen[-1].isdigit() or int(chosen[-1]) < 1:
+            raise RotocError(f"{JOBS_KEY}={chosen[-1]}: expected a number of runs, at least 1")
+        return int(chosen[-1])
     if _gpus(configs):
         return min(len(configs), _gpus(configs))
-    fitting = psutil.virtual_memory().available // max(map(cost.memory_bytes, configs))
+    fitting = process.free_memory() // max(map(cost.memory_bytes, configs))
     cores = joblib.cpu_count() // max(config.threads or 1 for config in configs)
     return max(1, min(len(configs), cores, fitting))
 
@@ -101,15 +107,18 @@ def parallel_jobs(configs: Sequence[RunConfig], launcher: Sequence[str]) -> int:
 def launch(configs: Sequence[RunConfig], launcher: Sequence[str] = ()) -> None:
     """Finish every run. One that fails leaves the others going, and is named at the end."""
     todo = pending(configs)
-    print(f"{len(configs) - len(todo)} of {len(configs)} runs are finished.", file=sys.stderr)
     if not todo:
+        print(f"All {len(configs)} runs are finished.", file=sys.stderr)
         return
+    choices = [item for item in launcher if item.startswith("hydra/launcher=")]
+    kind = choices[-1].partition("=")[2] if choices else "joblib"
+    slots = parallel_jobs(todo, launcher) if kind == "joblib" else 1
+    _check_sources(todo, renders_here=not kind.startswith("submitit"))
+    print(f"{len(configs) - len(todo)} of {len(configs)} runs are finished.", file=sys.stderr)
     sweeps = Path(todo[0].run_dir).expanduser().resolve().parent / ".sweeps"
     with files.writing(sweeps):
         sweeps.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=strftime("%Y-%m-%d_%H-%M-%S_"), dir=sweeps))
-    choices = [item for item in launcher if item.startswith("hydra/launcher=")]
-    kind = choices[-1].partition("=")[2] if choices else "joblib"
     defaults = [f"hydra/launcher={kind}", f"hydra.sweep.dir={compose.literal(str(folder))}"]
     for number, config in enumerate(todo):
         files.write_json(folder / f"{number}.json", config.model_dump())
@@ -118,7 +127,6 @@ def launch(configs: Sequence[RunConfig], launcher: Sequence[str] = ()) -> None:
         defaults += SLURM_DEFAULTS
         outcomes = _run_launcher(Job(folder), todo, [*defaults, *launcher])
     else:
-        slots = parallel_jobs(todo, launcher) if kind == "joblib" else 1
         if kind == "joblib":
             defaults += [f"{JOBS_KEY}={slots}", "hydra.launcher.batch_size=1"]
         job = LocalJob(folder, slots, _gpus(todo), threads=max(1, joblib.cpu_count() // slots))
@@ -129,6 +137,17 @@ def launch(configs: Sequence[RunConfig], launcher: Sequence[str] = ()) -> None:
     if failures:
         raise RotocError("\n".join([f"{len(failures)} of {len(configs)} runs failed:", *failures]))
     print(f"All {len(configs)} runs are finished.", file=sys.stderr)
+
+
+def _check_sources(configs: Sequence[RunConfig], renders_here: bool) -> None:
+    """Find the clips and the tasks now, rather than fail in every run that names them."""
+    sources = {str(s): s for c in configs for s in (c.videos, c.evaluation_videos) if s}
+    for source in sources.values():
+        find_clips(source)
+    # Listing the tasks needs OpenGL, which a cluster's login node may lack.
+    tasks = {c.task for c in configs if c.simulator == OWN_SIMULATOR and renders_here}
+    for task in tasks - PAPER_TASKS.keys():
+        find_task(task)
 
 
 def _run_launcher(job: Job, configs: Sequence[RunConfig], overrides: list[str]) -> list[str]:
@@ -149,7 +168,7 @@ def _run_launcher(job: Job, configs: Sequence[RunConfig], overrides: list[str]) 
             return [result.return_value for result in launcher.launch(labels, 0)]
         except RuntimeError as error:
             # submitit gives up waiting at the first job that Slurm ends, and cancels nothing.
-            left = [c.run_dir for c in configs if not RunFolder(c.run_dir).has_finished(c.steps)]
+            left = [c.run_dir for c in configs if not RunFolder(c.run_dir).has_finished(c)]
             raise RotocError(
                 f"the launcher stopped: {str(error).strip().splitlines()[0]}\n"
                 f"Its logs are in {job.folder}. Not finished yet: {', '.join(left)}"

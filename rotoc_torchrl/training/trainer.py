@@ -141,8 +141,7 @@ class Trainer:
             "seconds": round(self._clock(), 1),
         }
         self.train_log.append([row | {name: f"{mean:.6g}" for name, mean in means.items()}])
-        if progress.step > self.train_log.last_step_seen:
-            self.mirror.log("train", means, progress.step)
+        self.mirror.log("train", means, progress.step)
 
     def _snapshot(self) -> None:
         if self.config.snapshot_every and self._due(self.config.snapshot_every):
@@ -160,8 +159,7 @@ class Trainer:
         self.eval_log.append(
             [{"step": step, "episode": i, "return": round(r, 4)} for i, r in enumerate(returns)]
         )
-        if step > self.eval_log.last_step_seen:
-            self.mirror.log("eval", {"return": fmean(returns)}, step)
+        self.mirror.log("eval", {"return": fmean(returns)}, step)
         self.progress.evaluated_at = step
         self._shown["eval"] = f"{fmean(returns):.0f}"
 

@@ -45,16 +45,26 @@ def open_runs(sources: Sources, options: ProbeOptions, shared_data: bool) -> lis
     folders = [folder for source in sources for folder in find_runs(Path(source).expanduser())]
     if not folders:
         raise RotocError(f"found no run in {', '.join(map(str, sources))}")
-    runs = [read_run(folder) for folder in dict.fromkeys(folders)]
-    name_variants(runs)
+    runs = [read_run(folder) for folder in {f.resolve(): f for f in folders}.values()]
     for run in runs:
+        folder = RunFolder(run.source)
         data = options.data or (runs[0] if shared_data else run).source
-        own, given = RunFolder(run.source).config(), RunFolder(data).config()
-        for key in ("task", "image_size"):
+        own, given = folder.config(), RunFolder(data).config()
+        # Another setting is a fair question, but only when the user asks it.
+        for key in ("task", "image_size", "action_repeat", *["setting"] * (options.data is None)):
             if getattr(own, key) != getattr(given, key):
                 raise RotocError(
                     f"{run.source} cannot read the replay of {data}: their {key} differs"
                 )
+        step = str(options.step or folder.checkpoint.manifest().step)
+        run.settings["trained_for"] = run.changes["trained_for"] = step
+    name_variants(runs)
+    seen: dict[tuple[str, ...], Run] = {}
+    for run in runs:
+        if (
+            first := seen.setdefault((run.method, run.task, run.setting, run.seed), run)
+        ) is not run:
+            raise RotocError(f"{first.source} and {run.source} are the same seed: leave one out")
     return runs
 
 

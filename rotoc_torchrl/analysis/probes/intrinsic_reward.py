@@ -4,6 +4,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
@@ -38,17 +39,16 @@ def intrinsic_reward(sources: data.Sources, options: data.ProbeOptions) -> None:
         print(
             "The run has trained on these episodes. data=OTHER_RUN holds them out.", file=sys.stderr
         )
+    replays = [options.data or run.source for run in (*runs[1:], runs[0])]
+    size = _batch_size(replays, options) if runs[0].task.startswith("cartpole_s") else 0
     torch.manual_seed(options.seed)
     means: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     rows, along = [], []
     for number, run in enumerate(tqdm(runs, "runs")):
         steps = [options.step] if options.step else RunFolder(run.source).snapshot_steps()
-        episodes = data.read_episodes(
-            options.data or runs[(number + 1) % len(runs)].source, options
-        )
+        episodes = data.read_episodes(replays[number], options)
         best = sorted(episodes, key=lambda episode: -episode["reward"].sum().item())[:TRAJECTORIES]
-        stacker = options.agent(run, steps[0])
-        subsets = _subset_batches(episodes, stacker) if run.task.startswith("cartpole_s") else {}
+        subsets = _subset_batches(episodes, options.agent(run), size) if size >= 2 else {}
         rewards = {}
         for step in tqdm(steps, "snapshots", leave=False):
             agent = options.agent(run, step)
@@ -72,7 +72,9 @@ def intrinsic_reward(sources: data.Sources, options: data.ProbeOptions) -> None:
     header = ["run", "method", "seed", "step", "states", "batch", "intrinsic_reward"]
     output.Table("intrinsic-reward", "", header, rows).write_csv(options.out)
     if not means:
-        print("No cartpole states both upright and hanging: trajectories only.", file=sys.stderr)
+        print(
+            "A replay lacks upright or hanging cartpole states: trajectories only.", file=sys.stderr
+        )
         return
     with output.styled():
         output.save_figure(_draw_subsets(means), options.out, "intrinsic-reward")
@@ -103,16 +105,23 @@ def _transitions(episode: TensorDictBase, agent: Agent) -> TensorDictBase:
     )
 
 
-def _subset_batches(episodes: Sequence[TensorDictBase], agent: Agent) -> dict[str, TensorDictBase]:
-    """A batch from each subset. They are of one size, since InfoNCE grows with the batch."""
+def _batch_size(replays: Sequence[Path], options: data.ProbeOptions) -> int:
+    """One size for every subset of every replay, since InfoNCE grows with the batch."""
+    size = BATCH_SIZE
+    for replay in set(replays):
+        states = torch.cat([data.states_of(e)[:-1] for e in data.read_episodes(replay, options)])
+        size = min(size, *(int(chosen.sum()) for chosen in pole_subsets(states).values()))
+    return size
+
+
+def _subset_batches(
+    episodes: Sequence[TensorDictBase], agent: Agent, size: int
+) -> dict[str, TensorDictBase]:
     found = defaultdict(list)
     for episode in episodes:
         for name, chosen in pole_subsets(data.states_of(episode)[:-1]).items():
             found[name].append(_transitions(episode, agent)[chosen])
     pools = {name: torch.cat(parts) for name, parts in found.items()}
-    size = min(BATCH_SIZE, *map(len, pools.values()))
-    if size < 2:
-        return {}
     return {name: pool[torch.randperm(len(pool))[:size]] for name, pool in pools.items()}
 
 
@@ -123,7 +132,7 @@ def _draw_subsets(means: dict[str, dict[int, list[float]]]) -> Figure:
         steps = sorted(by_step)
         _, centres, errors = zip(*(Summary.of(by_step[step]) for step in steps), strict=True)
         panel.errorbar(steps, centres, errors, **figures.look(label, labels) | {"marker": "o"})
-    panel.set_ylabel("mean, unscaled (± standard error)")
+    panel.set_ylabel("mean (± standard error)")
     figures.step_axis(panel)
     return figure
 
@@ -138,11 +147,13 @@ def _draw_trajectories(
     for k, (episode, strip, panel) in enumerate(zip(episodes, axes[::2], axes[1::2], strict=True)):
         length = len(episode) - 1
         times = ((torch.arange(FRAMES_SHOWN) + 0.5) * length / FRAMES_SHOWN).long()
-        strip.imshow(torch.cat(list(episode["frame"][times]), -1).movedim(0, -1), aspect="auto")
+        strip.imshow(
+            torch.cat(list(episode["frame"][times]), -1).movedim(0, -1).numpy(), aspect="auto"
+        )
         strip.set_axis_off()
         strip.set_title(f"return {episode['reward'].sum():.0f}", loc="left")
         for step in shown:
-            panel.plot(rewards[step][k], label=f"snapshot at {step:,}")
+            panel.plot(rewards[step][k].numpy(), label=f"snapshot at {step:,}")
         panel.set(xlim=(0, length), ylabel="intrinsic reward")
     panel.set_xlabel("decision")
     figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=3)

@@ -26,7 +26,8 @@ CHECK_EVERY = 50
 def predictability(sources: data.Sources, options: data.ProbeOptions) -> None:
     """Score z and c of each run, on the replay of `options.data` or else of the first run."""
     runs = data.open_runs(sources, options, shared_data=True)
-    episodes = data.read_episodes(options.data or runs[0].source, options)
+    replay = options.data or runs[0].source
+    episodes = data.read_episodes(replay, options)
     device = pick_device(options.device)
     scores: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     rows = []
@@ -49,7 +50,7 @@ def predictability(sources: data.Sources, options: data.ProbeOptions) -> None:
     }
     output.Table(
         "predictability",
-        "Held-out log-likelihood of the representation n decisions on: mean ± standard error.",
+        f"Held-out log-likelihood n decisions on, in {replay}: mean ± standard error.",
         ["method", "representation", *(f"n = {n}" for n in HORIZONS)],
         [[method, name, *(s.text(1) for s in row)] for (name, method), row in summaries.items()],
     ).write(options.out)

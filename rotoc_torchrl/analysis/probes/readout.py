@@ -46,7 +46,8 @@ def readout(sources: data.Sources, options: data.ProbeOptions) -> None:
     }
     output.Table(
         "readout",
-        "Held-out R² of a linear read-out: mean ± standard error.",
+        f"Held-out R² of a linear read-out, in the replay of {options.data or 'each run'}: "
+        "mean ± standard error.",
         ["representation", *TARGETS],
         [
             [label, *(s[t].text(2) if t in s else "–" for t in TARGETS)]

@@ -3,7 +3,8 @@ defaults:
   - sac
 
 algorithm: db
-batch_size: ${preset:512,128,4}
+batch_size: ${preset:512,64,4}
+chunk_length: ${preset:1,2,1}  # quick gives it as many transitions as ROTOC
 
 agent:
   _target_: rotoc_torchrl.agents.db.DBAgent
@@ -13,5 +14,5 @@ agent:
   prediction_weight: 0.1
   infonce_weight: 0.1
   intrinsic_weight: 0.001
-  aux_lr: ${preset:1.0e-4,5.0e-4,1.0e-3}
+  aux_lr: ${preset:1.0e-4,1.0e-3,1.0e-3}
   aux_encoder_lr: ${agent.aux_lr}

@@ -7,9 +7,11 @@ batch_size: ${preset:512,128,4}
 
 agent:
   _target_: rotoc_torchrl.agents.proto_rl.ProtoAgent
+  # The critic cannot shape these features, so quick keeps more of them.
+  strides: ${preset:[2,1,1,1],[2,2,1,1],[2,2]}
   conv_init: orthogonal
   critic_lr: ${preset:1.0e-4,1.0e-3,5.0e-3}
-  actor_lr: ${preset:1.0e-4,2.0e-3,5.0e-3}
+  actor_lr: ${preset:1.0e-4,1.0e-3,5.0e-3}
   temperature_lr: ${preset:1.0e-4,1.0e-3,1.0e-3}
   aux_lr: ${preset:1.0e-4,5.0e-4,1.0e-3}
   aux_every: 2

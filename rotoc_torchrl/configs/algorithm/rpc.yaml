@@ -3,7 +3,7 @@ defaults:
   - /common/actor_critic
 
 algorithm: rpc
-batch_size: ${preset:512,128,4}
+batch_size: ${preset:512,64,4}
 
 agent:
   _target_: rotoc_torchrl.agents.rpc.RPCAgent
