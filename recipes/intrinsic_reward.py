@@ -9,7 +9,7 @@ if __name__ == "__main__":
         tasks=["cartpole_swingup_sparse"],
         settings=["video"],
         seeds=2,
-        steps="${preset:1000000,100000,400}",
+        steps="${preset:1000000,150000,400}",
         out="reports/intrinsic_reward",
     ) as study:
         runs = study.grid()

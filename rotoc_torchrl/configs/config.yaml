@@ -11,7 +11,7 @@ setting: standard
 preset: paper
 seed: 0
 
-steps: ${preset:500000,100000,400}
+steps: ${preset:500000,150000,400}
 warmup_steps: ${preset:${times:1000,${action_repeat}},4000,160}
 update_every: 1  # decisions
 batch_size: ${preset:${task_batch_size:${task}},64,4}
