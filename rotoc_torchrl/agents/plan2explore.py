@@ -25,6 +25,7 @@ class Plan2ExploreSettings(Schema):
     value_layers: PositiveInt
     free_nats: NonNegativeFloat
     image_weight: PositiveFloat
+    reward_weight: NonNegativeFloat
     members: Annotated[int, Field(ge=2)]
     ensemble_dim: PositiveInt
     intrinsic_weight: NonNegativeFloat
@@ -63,7 +64,11 @@ class Plan2ExploreAgent(Agent):
             self.model.encoder.out_features,
         )
         self.model_loss = WorldModelLoss(
-            self.model, self.ensemble, settings.free_nats, settings.image_weight
+            self.model,
+            self.ensemble,
+            settings.free_nats,
+            settings.image_weight,
+            settings.reward_weight,
         )
         self.model_optimizer = _adam(self.model_loss, settings.model_lr, settings)
         self.explorer = Behaviour(self.model, self.exploration_reward, settings, context)

@@ -28,6 +28,9 @@ class WorldModelLoss(LossModule):
         loss_reward   = ½ (head(sg state) − r)²
         loss_ensemble = Σ_k mean (member_k(sg h, a) − sg e)², each on its own resample of B
 
+    So the task shapes nothing but its own head. With a `reward_weight` above 0, the reward loss has
+    that weight and trains the model too.
+
     The posterior states are written, detached, to `("next", "latent")` and `("next", "belief")`.
     """
 
@@ -37,12 +40,14 @@ class WorldModelLoss(LossModule):
         ensemble: Ensemble,
         free_nats: float = 3.0,
         image_weight: float = 1.0,
+        reward_weight: float = 0.0,
     ) -> None:
         super().__init__()
         self.model = model
         self.ensemble = ensemble
         self.free_nats = free_nats
         self.image_weight = image_weight
+        self.reward_weight = reward_weight
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         model, actions, pixels = self.model, tensordict["action"], tensordict["next", "pixels"]
@@ -50,9 +55,9 @@ class WorldModelLoss(LossModule):
         states, posterior = self._filter(embeddings, actions)
         kl = gaussian_kl(*posterior, *model.predict(states.belief))
         image_error = model.decode(states) - (pixels / 255 - 0.5)
-        # The task's reward shapes nothing but its own head: exploration is task-agnostic.
+        rewarded = states if self.reward_weight else states.detach()
+        reward_error = model.reward(*rewarded) - tensordict["next", "reward"]
         states = states.detach()
-        reward_error = model.reward(*states) - tensordict["next", "reward"]
 
         members, batch = len(self.ensemble.members), len(actions)
         errors = [
@@ -63,7 +68,7 @@ class WorldModelLoss(LossModule):
         return TensorDict(
             loss_image=self.image_weight * image_error.square().sum((-3, -2, -1)).mean() / 2,
             loss_kl=(kl - self.free_nats).clamp(min=0).mean(),
-            loss_reward=reward_error.square().mean() / 2,
+            loss_reward=(self.reward_weight or 1) * reward_error.square().mean() / 2,
             loss_ensemble=torch.stack([error.square().mean() for error in errors]).sum(),
             kl=kl.detach().mean(),
         )

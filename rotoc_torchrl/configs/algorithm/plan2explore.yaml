@@ -18,6 +18,7 @@ agent:
   # Small images hold less than the free nats, and the prior would then get no gradient.
   free_nats: ${preset:3.0,1.0,0.1}
   image_weight: ${preset:1.0,200.0,1.0}
+  reward_weight: ${preset:0.0,100.0,0.0}
   members: ${preset:5,5,2}
   ensemble_dim: ${preset:1024,64,16}
   intrinsic_weight: ${preset:10000.0,100.0,10000.0}
