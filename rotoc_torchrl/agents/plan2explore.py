@@ -19,6 +19,7 @@ from rotoc_torchrl.schema import Fraction, Rate, Schema
 
 class Plan2ExploreSettings(Schema):
     channels: PositiveInt
+    dense_decoder: bool
     latent_dim: PositiveInt
     hidden_dim: PositiveInt
     actor_layers: PositiveInt
@@ -55,6 +56,7 @@ class Plan2ExploreAgent(Agent):
             settings.latent_dim,
             settings.hidden_dim,
             context.conv_dtype,
+            settings.dense_decoder,
         )
         self.ensemble = Ensemble(
             settings.members,

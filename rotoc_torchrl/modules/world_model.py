@@ -1,5 +1,6 @@
 """Plan2Explore's networks: the recurrent state-space model, its heads and the ensemble."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -45,7 +46,11 @@ def glorot(module: Network) -> Network:
 
 
 class WorldModel(nn.Module):
-    """The encoder, the RSSM, the decoder and the reward head."""
+    """The encoder, the RSSM, the decoder and the reward head.
+
+    Args:
+        dense_decoder: decode with an MLP, which on small images learns thin shapes sooner.
+    """
 
     def __init__(
         self,
@@ -55,6 +60,7 @@ class WorldModel(nn.Module):
         latent_dim: int,
         hidden_dim: int,
         dtype: torch.dtype = torch.float32,
+        dense_decoder: bool = False,
     ) -> None:
         super().__init__()
         if shape[-1] not in DECODER_KERNELS:
@@ -77,6 +83,9 @@ class WorldModel(nn.Module):
         # The same arithmetic as TorchRL's Python cell, in one call.
         self.prior.rnn = nn.GRUCell(hidden_dim, hidden_dim)
         glorot(self)
+        if dense_decoder:
+            layers = (latent_dim + hidden_dim, 2 * hidden_dim, 2 * hidden_dim, math.prod(shape))
+            self.decoder = mlp(*layers).append(nn.Unflatten(-1, tuple(shape)))
 
     def advance(self, state: State, action: Tensor) -> Tensor:
         """h_t, from the previous state and action."""
