@@ -1,4 +1,5 @@
 import gc
+from ctypes.util import find_library
 from functools import partial
 
 import numpy as np
@@ -140,6 +141,21 @@ def test_the_users_backend_is_respected_even_if_it_fails(backend, tmp_path):
     message = finish(start(*words, env={"MUJOCO_GL": backend}), status=2)
     assert f"cannot render with MUJOCO_GL={backend}" in message
     assert len(message.splitlines()) <= 2
+
+
+@pytest.mark.skipif(not find_library("OSMesa"), reason="needs libosmesa6")
+def test_osmesa_trains_and_exits_cleanly(tmp_path):
+    words = ("-m", "rotoc_torchrl", "train", "preset=smoke", "steps=200", f"run_dir={tmp_path}")
+    output = finish(start(*words, env={"MUJOCO_GL": "osmesa"}))
+    assert "Renderer: osmesa" in output
+    assert "Traceback" not in output
+
+
+def test_closing_frees_the_renderer():
+    env = make_env(image_size=16)
+    context = env.base_env.physics.contexts.gl
+    env.close()
+    assert context.terminated
 
 
 @pytest.fixture

@@ -106,8 +106,7 @@ class ControlEnv(EnvBase):
         )
 
     def close(self, *, raise_if_closed: bool = True) -> None:
-        if not self.is_closed:
-            self._env.physics.free()
+        self._env.physics.free()
         super().close(raise_if_closed=raise_if_closed)
 
 

@@ -23,6 +23,9 @@ def choose_backend(cuda_index: int | None = None) -> None:
         return
     if not os.environ.get("MUJOCO_GL"):
         os.environ["MUJOCO_GL"] = _working_backend()
+    if os.environ["MUJOCO_GL"] == "osmesa":
+        # dm_control's render thread is gone before it frees its context at exit, with a traceback.
+        os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")
     if os.environ["MUJOCO_GL"] == "glfw" and not _has_screen():
         raise RotocError("cannot render with MUJOCO_GL=glfw: there is no DISPLAY. Unset MUJOCO_GL.")
     if os.environ["MUJOCO_GL"] == "egl" and cuda_index is not None:

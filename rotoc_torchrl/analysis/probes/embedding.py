@@ -47,9 +47,9 @@ def arrange(codes: np.ndarray, seed: int = 0) -> np.ndarray:
 
 
 def _draw(frames: Tensor, cells: np.ndarray, title: str) -> Figure:
-    side = frames.shape[-1]
+    side = frames.shape[-1] + 1  # with a white gutter
     mosaic = np.full((ROWS, side, COLUMNS, side, 3), 255, np.uint8)
-    mosaic[cells[:, 0], :, cells[:, 1]] = frames.movedim(1, -1).numpy()
+    mosaic[cells[:, 0], 1:, cells[:, 1], 1:] = frames.movedim(1, -1).numpy()
     figure = Figure(figsize=(10.5, 8.2))
     panel = figure.add_subplot(title=title)
     panel.imshow(mosaic.reshape(ROWS * side, COLUMNS * side, 3), interpolation="none")
