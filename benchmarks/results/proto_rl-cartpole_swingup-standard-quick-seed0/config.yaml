@@ -3,7 +3,7 @@ task: cartpole_swingup
 setting: standard
 preset: quick
 seed: 0
-steps: 100000
+steps: 150000
 warmup_steps: 4000
 update_every: 1
 batch_size: 128
