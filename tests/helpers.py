@@ -64,6 +64,10 @@ def start(*words, env=None, cwd=ROOT, **options):
     )
 
 
+def launch(folder, *overrides, **options):
+    return start("-m", "rotoc_torchrl", "train", *SMOKE, f"run_dir={folder}", *overrides, **options)
+
+
 def finish(process, status=0):
     out, err = process.communicate(timeout=600)
     assert process.returncode == status, err

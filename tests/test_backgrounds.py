@@ -119,3 +119,18 @@ def test_bad_keys_and_masks_say_what_was_expected(make):
         TransformedEnv(Sides(), make(in_keys=["image"])).reset()
     with pytest.raises(ValueError, match=r"bool mask of shape \[8, 8\]"):
         paint(make(mask=torch.ones(8, 8)), BLUE.expand(3, 8, 8))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_batch_is_painted_on_its_gpu(clips):
+    sky = torch.zeros(64, 3, 24, 24, dtype=torch.uint8, device="cuda")
+    sky[:, 2] = 9
+
+    def painted(transform, frames):
+        return transform(TensorDict(pixels=frames))["pixels"]
+
+    noise = painted(NoiseBackground(seed=0), sky)
+    assert noise.is_cuda and noise.float().std().item() == pytest.approx(74, abs=2)
+    assert torch.equal(noise, painted(NoiseBackground(seed=0), sky))
+    video = painted(VideoBackground(clips, seed=0), sky)
+    assert torch.equal(video.cpu(), painted(VideoBackground(clips, seed=0), sky.cpu()))

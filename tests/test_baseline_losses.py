@@ -12,7 +12,14 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 from torchrl.objectives import SoftUpdate
 
-from rotoc_torchrl.modules.world_model import DreamActor, Ensemble, State, WorldModel, dense
+from rotoc_torchrl.modules.world_model import (
+    CoarseImage,
+    DreamActor,
+    Ensemble,
+    State,
+    WorldModel,
+    dense,
+)
 from rotoc_torchrl.objectives.db import DBLoss
 from rotoc_torchrl.objectives.drqv2 import DrQV2Loss, TwinCritic
 from rotoc_torchrl.objectives.plan2explore import ImaginationLoss, WorldModelLoss, lambda_returns
@@ -239,6 +246,29 @@ def test_world_model():
     assert parts_reached(out["loss_kl"], model) == {"encoder", "prior", "posterior"}
     assert parts_reached(out["loss_reward"], model) == {"reward"}
     assert parts_reached(out["loss_ensemble"], loss) == {"ensemble"}
+
+
+def test_the_coarse_image_worked_by_hand():
+    coarse, image = CoarseImage((1, 6, 6), stride=2), torch.zeros(2, 1, 6, 6)
+    image[0, 0, 2, 0] = 32
+    # The pixel lies in the two left windows of 16 pixels, and the batch's mean there is 1.
+    assert coarse(image).flatten(1).tolist() == [[1, 0, 1, 0], [-1, 0, -1, 0]]
+    assert coarse(0 * image)[0].flatten().tolist() == [-0.5, 0, -0.5, 0]
+
+
+def test_prior_weight_scales_the_priors_gradient_alone():
+    model, ensemble = small_world(), Ensemble(2, 6, 2, 5, 16)
+    pixels = torch.randint(256, (4, 1, 3, 16, 16), dtype=torch.uint8)
+    following = {"pixels": pixels, "reward": torch.zeros(4, 1, 1)}
+    batch = TensorDict(action=torch.randn(4, 1, 2), next=following, batch_size=[4, 1])
+    weights = [model.prior.rnn_to_prior_projector[0].weight, model.encoder.layers[0].weight]
+    plain, balanced = (
+        under_one_seed(WorldModelLoss(model, ensemble, 0, prior_weight=factor), batch)["loss_kl"]
+        for factor in (1, 3)
+    )
+    assert plain == balanced
+    prior, encoder = torch.autograd.grad(plain, weights)
+    torch.testing.assert_close(torch.autograd.grad(balanced, weights), (3 * prior, encoder))
 
 
 def test_disagreement_is_the_members_variance():

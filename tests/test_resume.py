@@ -17,20 +17,16 @@ from tests.helpers import (
     assert_same_run,
     assert_same_training,
     finish,
+    launch,
     refusal,
     rows,
     smoke_run,
-    start,
     wait_for_step,
     write_video,
 )
 
 # Checkpoints fall inside episodes, and the replay wraps several times.
 AWKWARD = ["steps=1600", "replay_capacity=30", "checkpoint_every=104", "eval_every=160"]
-
-
-def launch(folder, *overrides, **options):
-    return start("-m", "rotoc_torchrl", "train", *SMOKE, f"run_dir={folder}", *overrides, **options)
 
 
 def contents(folder):

@@ -7,6 +7,7 @@ import torch
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torch import nn
+from torch.distributions import Normal, kl_divergence
 from torchrl.objectives import SoftUpdate
 
 from rotoc_torchrl import ROTOCLoss
@@ -194,3 +195,47 @@ def test_it_keeps_the_predictable_dimensions_and_drops_the_noise():
         momentum.step()
     assert share_on_noise() < 0.01
     assert out["infonce"] < out["infonce_chance"] - 1
+
+
+def test_each_horizon_against_a_loop_over_rollouts(monkeypatch):
+    # With a fixed offset for noise, the order of the draws does not matter.
+    monkeypatch.setattr(rotoc.heads, "sample", lambda loc, scale: loc + 0.5 * scale)
+    loss, batch = make_loss(horizon=3, reduction="none")[0], make_batch(5, 4)
+    out = loss(batch)
+
+    def sampled(gaussian):
+        return gaussian[0] + 0.5 * gaussian[1]
+
+    # The targets are still copies of the online networks.
+    phi, g, f = loss.encoder.module, loss.stochastic_encoder.module, loss.prediction_head.module
+    q, d = loss.transition_model.module, loss.projection_head.module
+    actions, following = batch["action"], g(phi(batch["next", "observation"]))
+    keys = f(sampled(following))
+    infonces, kls = [[] for _ in range(4)], [[] for _ in range(4)]
+    for start in range(4):
+        z = sampled(g(phi(batch["observation"][:, start])))
+        for t in range(start, min(4, start + 3)):
+            query = f(d(z, actions[:, t])) @ loss.score_weight
+            pool = keys[:, t - start :].flatten(0, 1)
+            infonces[t].append((query @ pool.T).logsumexp(1) - (query * keys[:, t]).sum(1))
+            target = Normal(following[0][:, t], following[1][:, t])
+            kls[t].append(0.1 * kl_divergence(target, Normal(*q(z, actions[:, t]))).sum(1))
+            z = sampled(q(z, actions[:, t]))
+    for key, terms in (("loss_infonce", infonces), ("loss_kl", kls)):
+        expected = torch.stack([sum(each) / len(each) for each in terms], 1)
+        torch.testing.assert_close(out[key], expected, rtol=1e-4, atol=1e-4)
+    one_step = torch.stack([each[-1] for each in infonces], 1)
+    torch.testing.assert_close(
+        batch["next", "intrinsic_reward"][..., 0], one_step, rtol=1e-4, atol=1e-4
+    )
+
+
+def test_a_longer_horizon_trains_the_transition_model_through_infonce():
+    loss, _ = make_loss(horizon=2, kl_weight=0)
+    assert "transition_model" in parts_reached(loss(make_batch(6, 2))["loss_infonce"], loss)
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 2)])
+def test_a_horizon_must_fit_the_chunks(shape):
+    with pytest.raises(ValueError, match="horizon=3 needs chunks"):
+        make_loss(horizon=3)[0](make_batch(*shape))

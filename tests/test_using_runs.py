@@ -8,6 +8,7 @@ import yaml
 from PIL import Image
 
 from rotoc_torchrl import evaluate, load_policy, make_env
+from rotoc_torchrl.training.folder import RunFolder
 from tests.helpers import ROOT, SMOKE, TOY, finish, refusal, rotoc, rows, smoke_run, start
 
 SMALL = {"image_size": 24, "episode_steps": 80, "shadows": False}
@@ -104,6 +105,22 @@ def test_a_run_stored_in_format_1_opens_and_resumes(tmp_path):
     rotoc("train", "--config", run / "config.yaml", f"run_dir={run}", "steps=320")
     assert rows(run / "eval.csv")[:2] == rows(stored / "run" / "eval.csv")[:2]
     assert [row["updates"] for row in rows(run / "train.csv")] == ["0", "0", "10", "20"]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "added"), [("plan2explore", ["blur", "prior_weight"]), ("rotoc", ["horizon"])]
+)
+def test_agent_keys_that_format_1_lacks_get_their_old_values(algorithm, added, tmp_path):
+    run = smoke_run(tmp_path, f"algorithm={algorithm}", "steps=200", "eval_episodes=0")
+    folder = RunFolder(run)
+    config = folder.config()
+    stored = config.model_dump(exclude={"eval_workers", "compile", "cuda_graphs"})
+    stored["agent"] = {key: value for key, value in config.agent.items() if key not in added}
+    folder.config_path.write_text(yaml.safe_dump(stored))
+    folder.write_meta(folder.meta() | {"format_version": 1})
+    assert folder.config() == config
+    rotoc("train", "--config", folder.config_path, "steps=240")
+    assert (folder.meta()["format_version"], folder.config()) == (2, config.replace(steps=240))
 
 
 def test_exported_files_run_without_the_package(finished_run, tmp_path):

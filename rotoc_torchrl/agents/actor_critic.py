@@ -1,5 +1,6 @@
 """SAC on features, shared by every method that the paper builds on it."""
 
+import math
 from collections.abc import Sequence
 
 from pydantic import PositiveFloat, PositiveInt, field_validator
@@ -33,6 +34,10 @@ class ActorCriticSettings(PixelSettings):
         if bounds[0] >= bounds[1]:
             raise ValueError("the lower bound must come first")
         return bounds
+
+    @property
+    def period(self) -> int:
+        return math.lcm(self.actor_every, self.target_every)
 
 
 class SoftActorCritic(nn.Module):

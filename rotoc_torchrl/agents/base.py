@@ -51,6 +51,18 @@ class Agent(nn.Module):
         """Take gradient step number `index` on `[B, L]` chunks, and return scalars to log."""
         raise NotImplementedError
 
+    def schedule(self, index: int) -> None:
+        """Write into buffers whatever follows a schedule. It runs before update number `index`."""
+
+    def period(self) -> int:
+        """An n for which `update` runs the same operations at `index` and at `index + n`.
+
+        `compile` and `cuda_graphs` record n updates, and from then on run none of their Python.
+        """
+        raise RotocError(
+            f"{type(self).__name__} has no period(), which compile and cuda_graphs need"
+        )
+
     def memory(self) -> dict[str, int]:
         """The vectors that a recurrent policy reads and rewrites at each step, with their sizes."""
         return {}

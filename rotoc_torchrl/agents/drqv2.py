@@ -76,8 +76,13 @@ class DrQV2Agent(PixelAgent):
         elapsed = min(1.0, decisions / settings.noise_decisions)
         return settings.noise_start + elapsed * (settings.noise_end - settings.noise_start)
 
-    def update(self, chunks: TensorDictBase, index: int) -> Metrics:
+    def schedule(self, index: int) -> None:
         self.loss.noise_std.fill_(self.noise_std(index))
+
+    def period(self) -> int:
+        return 1
+
+    def update(self, chunks: TensorDictBase, index: int) -> Metrics:
         transitions = self.first_transitions(chunks, chunks["next", "reward"])
         transitions["features"] = features = self.convolutions(self.shift(chunks["pixels"][:, 0]))
         with torch.no_grad():

@@ -5,6 +5,7 @@ from typing import Annotated
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from tensordict import TensorDict, TensorDictBase
+from tensordict.nn import TensorDictModule
 from torch import Tensor
 
 from rotoc_torchrl.agents.base import Agent, Context, Metrics
@@ -64,6 +65,12 @@ class PixelAgent(Agent):
             },
             batch_size=chunks.batch_size[:1],
         )
+
+
+def with_latent(features: Tensor, stochastic_encoder: TensorDictModule) -> dict[str, Tensor]:
+    """What `represent` returns for an agent with a Gaussian latent."""
+    loc, scale = stochastic_encoder.module(features)
+    return {"c": features, "z": loc, "z_scale": scale}
 
 
 @torch.no_grad()

@@ -1,10 +1,17 @@
 """Plan2Explore: one actor collects data where the ensemble disagrees, another solves the task."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
@@ -20,11 +27,13 @@ from rotoc_torchrl.schema import Fraction, Rate, Schema
 class Plan2ExploreSettings(Schema):
     channels: PositiveInt
     dense_decoder: bool
+    blur: NonNegativeInt
     latent_dim: PositiveInt
     hidden_dim: PositiveInt
     actor_layers: PositiveInt
     value_layers: PositiveInt
     free_nats: NonNegativeFloat
+    prior_weight: PositiveFloat
     image_weight: PositiveFloat
     reward_weight: NonNegativeFloat
     members: Annotated[int, Field(ge=2)]
@@ -42,6 +51,12 @@ class Plan2ExploreSettings(Schema):
     adam_eps: PositiveFloat
     max_grad_norm: PositiveFloat
 
+    @model_validator(mode="after")
+    def _blur_needs_dense_decoder(self) -> Self:
+        if self.blur and not self.dense_decoder:
+            raise ValueError("with agent.dense_decoder=false, set agent.blur=0 too")
+        return self
+
 
 class Plan2ExploreAgent(Agent):
     Settings = Plan2ExploreSettings
@@ -57,6 +72,7 @@ class Plan2ExploreAgent(Agent):
             settings.hidden_dim,
             context.conv_dtype,
             settings.dense_decoder,
+            settings.blur,
         )
         self.ensemble = Ensemble(
             settings.members,
@@ -71,6 +87,7 @@ class Plan2ExploreAgent(Agent):
             settings.free_nats,
             settings.image_weight,
             settings.reward_weight,
+            settings.prior_weight,
         )
         self.model_optimizer = _adam(self.model_loss, settings.model_lr, settings)
         self.explorer = Behaviour(self.model, self.exploration_reward, settings, context)
@@ -87,6 +104,9 @@ class Plan2ExploreAgent(Agent):
 
     def policy(self) -> TensorDictModuleBase:
         return RecurrentPolicy(self)
+
+    def period(self) -> int:
+        return 1
 
     def memory(self) -> dict[str, int]:
         return {

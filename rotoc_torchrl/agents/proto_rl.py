@@ -1,5 +1,7 @@
 """Proto-RL without its pre-training phase: both of its losses run from the first update."""
 
+import math
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from tensordict import TensorDict, TensorDictBase
@@ -63,6 +65,9 @@ class ProtoAgent(PixelAgent):
 
     def policy(self) -> TensorDictModuleBase:
         return self.sac.policy(self.convolutions)
+
+    def period(self) -> int:
+        return math.lcm(self.settings.period, self.settings.aux_every)
 
     def represent(self, pixels: Tensor) -> dict[str, Tensor]:
         return {"c": self.projector(self.convolutions(pixels))}

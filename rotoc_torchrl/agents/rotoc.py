@@ -6,12 +6,15 @@ from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from rotoc_torchrl.agents.auxiliary import AuxiliaryAgent, AuxiliarySettings
+from rotoc_torchrl.agents.pixels import with_latent
+from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.modules.heads import GaussianKind
 from rotoc_torchrl.objectives import ROTOCLoss
 
 
 class ROTOCSettings(AuxiliarySettings):
     latent_dim: PositiveInt
+    horizon: PositiveInt
     kl_weight: NonNegativeFloat
     infonce_weight: NonNegativeFloat
     gaussian_head: GaussianKind
@@ -31,17 +34,21 @@ class ROTOCAgent(AuxiliaryAgent):
     settings: ROTOCSettings
 
     def represent(self, pixels: Tensor) -> dict[str, Tensor]:
-        features = self.encoder.module(pixels)
-        loc, scale = self.representation.stochastic_encoder.module(features)
-        return {"c": features, "z": loc, "z_scale": scale}
+        return with_latent(self.encoder.module(pixels), self.representation.stochastic_encoder)
 
     def make_representation(self) -> ROTOCLoss:
+        if self.settings.horizon > self.context.chunk_length:
+            raise RotocError(
+                f"agent.horizon={self.settings.horizon} needs a chunk_length of at least that, "
+                f"not {self.context.chunk_length}"
+            )
         return ROTOCLoss(
             self.encoder,
             self.settings.feature_dim,
             self.context.action_dim,
             latent_dim=self.settings.latent_dim,
             hidden_dim=self.settings.hidden_dim,
+            horizon=self.settings.horizon,
             kl_weight=self.settings.kl_weight,
             infonce_weight=self.settings.infonce_weight,
             gaussian_head=self.settings.gaussian_head,

@@ -10,7 +10,7 @@ from torchrl.objectives import SoftUpdate
 from rotoc_torchrl.agents.actor_critic import ActorCriticSettings, SoftActorCritic
 from rotoc_torchrl.agents.base import Context, Metrics
 from rotoc_torchrl.agents.optim import Adam
-from rotoc_torchrl.agents.pixels import PixelAgent, collapse_metrics
+from rotoc_torchrl.agents.pixels import PixelAgent, collapse_metrics, with_latent
 from rotoc_torchrl.modules import PixelEncoder, heads
 from rotoc_torchrl.objectives.rpc import RPCLoss
 from rotoc_torchrl.schema import Rate
@@ -61,10 +61,11 @@ class RPCAgent(PixelAgent):
     def policy(self) -> TensorDictModuleBase:
         return self.sac.policy(self.encoder.module)
 
+    def period(self) -> int:
+        return self.settings.period
+
     def represent(self, pixels: Tensor) -> dict[str, Tensor]:
-        features = self.encoder.module(pixels)
-        loc, scale = self.representation.stochastic_encoder.module(features)
-        return {"c": features, "z": loc, "z_scale": scale}
+        return with_latent(self.encoder.module(pixels), self.representation.stochastic_encoder)
 
     def update(self, chunks: TensorDictBase, index: int) -> Metrics:
         settings, last = self.settings, self.settings.n_step - 1

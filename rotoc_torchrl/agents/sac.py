@@ -41,6 +41,9 @@ class SACAgent(PixelAgent):
     def policy(self) -> TensorDictModuleBase:
         return self.sac.policy(self.encoder.convolutions if self.own_trunk else self.encoder.module)
 
+    def period(self) -> int:
+        return self.settings.period
+
     def represent(self, pixels: Tensor) -> dict[str, Tensor]:
         return {"c": self.encoder.module(pixels)}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.training import files
-from rotoc_torchrl.training.compose import default_settings, read_yaml
+from rotoc_torchrl.training.compose import default_settings, read_config
 from rotoc_torchrl.training.config import FREE_KEYS, flatten
 from rotoc_torchrl.training.logs import read_rows
 
@@ -74,7 +74,7 @@ def find_runs(root: Path) -> Iterator[Path]:
 
 
 def read_run(folder: Path) -> Run:
-    config = flatten(read_yaml(folder / "config.yaml"))
+    config = flatten(read_config(folder / "config.yaml"))
     try:
         algorithm, task, setting, seed, preset = (
             str(config[key]) for key in ("algorithm", "task", "setting", "seed", "preset")

@@ -31,6 +31,7 @@ video_redraw: false
 
 eval_every: ${preset:10000,10000,200}
 eval_episodes: ${preset:10,10,2}
+eval_workers: 0
 log_every: ${preset:1000,1000,80}
 checkpoint_every: ${preset:10000,10000,200}
 snapshot_every: ${preset:100000,20000,200}
@@ -40,4 +41,6 @@ progress: true
 device: auto
 threads: null
 precision: ${preset:float32,auto,float32}
+compile: false
+cuda_graphs: false
 run_dir: runs/${algorithm}-${task}-${setting}-${preset}-seed${seed}

@@ -164,7 +164,13 @@ class NoiseBackground(Background):
     STD = 255.0
 
     def draw(self, key: NestedKey, frames: Tensor, resetting: Tensor | None) -> Tensor:
-        noise = torch.empty(frames.shape).normal_(0, self.STD, generator=self.generator)
+        generator = self.generator
+        if frames.is_cuda:
+            # The CPU's generator seeds each draw, so it stays all the state that there is.
+            seed = int(torch.randint(2**62, (), generator=generator))
+            generator = torch.Generator(frames.device).manual_seed(seed)
+        noise = torch.empty(frames.shape, device=generator.device)
+        noise.normal_(0, self.STD, generator=generator)
         # The step through a wide integer makes the wrap well defined.
         return noise.to(torch.int32).to(torch.uint8)
 
@@ -227,7 +233,7 @@ class VideoBackground(Background):
             chosen = resetting.reshape(resetting.shape + (1,) * (len(batch) - resetting.ndim))
             places = torch.where(chosen, moved % len(pool.frames), places)
         self._places = {**self._places, str(key): places}
-        return pool.frames[places]
+        return pool.frames_on(frames.device)[places]
 
     def _random_places(self, pool: FramePool, batch: torch.Size) -> Tensor:
         return torch.randint(len(pool.frames), batch, generator=self.generator)

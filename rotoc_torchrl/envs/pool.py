@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,12 @@ class FramePool:
 
     frames: Tensor
     sources: list[tuple[Path, int]]
+    _copies: dict[torch.device, Tensor] = field(default_factory=dict, repr=False)
+
+    def frames_on(self, device: torch.device) -> Tensor:
+        if device not in self._copies:
+            self._copies[device] = self.frames.to(device)
+        return self._copies[device]
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -45,11 +45,36 @@ def glorot(module: Network) -> Network:
     return module
 
 
+class CoarseImage(nn.Module):
+    """Averages over half-overlapping windows, minus the mean of all that it has returned.
+
+    Two sharp images of a thin body stop overlapping as soon as it moves, so their distance says
+    nothing about how far it moved. That of two blurred ones does.
+    """
+
+    mean: Tensor
+    batches: Tensor
+
+    def __init__(self, shape: Sequence[int], stride: int) -> None:
+        super().__init__()
+        if 2 * stride > shape[-1]:
+            raise RotocError(f"agent.blur={stride} must be at most half the image_size")
+        self.stride = stride
+        self.register_buffer("mean", torch.zeros(shape[0], *(n // stride - 1 for n in shape[1:])))
+        self.register_buffer("batches", torch.zeros(()))
+
+    def forward(self, images: Tensor) -> Tensor:
+        pooled = F.avg_pool2d(images.flatten(0, -4), 2 * self.stride, self.stride)
+        self.mean.lerp_(pooled.mean(0), 1 / self.batches.add_(1))
+        return (pooled - self.mean).unflatten(0, images.shape[:-3])
+
+
 class WorldModel(nn.Module):
     """The encoder, the RSSM, the decoder and the reward head.
 
     Args:
         dense_decoder: decode with an MLP, which on small images learns thin shapes sooner.
+        blur: above 0, the dense decoder predicts a `CoarseImage` with this stride.
     """
 
     def __init__(
@@ -61,6 +86,7 @@ class WorldModel(nn.Module):
         hidden_dim: int,
         dtype: torch.dtype = torch.float32,
         dense_decoder: bool = False,
+        blur: int = 0,
     ) -> None:
         super().__init__()
         if shape[-1] not in DECODER_KERNELS:
@@ -83,9 +109,14 @@ class WorldModel(nn.Module):
         # The same arithmetic as TorchRL's Python cell, in one call.
         self.prior.rnn = nn.GRUCell(hidden_dim, hidden_dim)
         glorot(self)
+        self.coarse = CoarseImage(shape, blur) if blur else None
         if dense_decoder:
-            layers = (latent_dim + hidden_dim, 2 * hidden_dim, 2 * hidden_dim, math.prod(shape))
-            self.decoder = mlp(*layers).append(nn.Unflatten(-1, tuple(shape)))
+            decoded = self.coarse.mean.shape if self.coarse else tuple(shape)
+            layers = (latent_dim + hidden_dim, 2 * hidden_dim, 2 * hidden_dim, math.prod(decoded))
+            self.decoder = mlp(*layers).append(nn.Unflatten(-1, decoded))
+        if self.coarse:
+            # Start near the mean image: a large first error would slow Adam for a long time.
+            self.decoder[-2].weight.data /= 10
 
     def advance(self, state: State, action: Tensor) -> Tensor:
         """h_t, from the previous state and action."""
@@ -100,8 +131,12 @@ class WorldModel(nn.Module):
         """The posterior's mean and standard deviation for z_t."""
         return self.posterior.obs_rnn_to_post_projector(torch.cat([belief, embedding], -1))
 
+    def decoder_target(self, pixels: Tensor) -> Tensor:
+        image = pixels / 255 - 0.5
+        return self.coarse(image) if self.coarse else image
+
     def decode(self, state: State) -> Tensor:
-        """The image, on the scale x/255 - 0.5."""
+        """The prediction of `decoder_target`."""
         if self.dtype == torch.float32:
             return self.decoder(*state)
         with torch.autocast(state.latent.device.type, self.dtype):

@@ -20,6 +20,10 @@ def lambda_returns(rewards: Tensor, values: Tensor, discount: float, mix: float)
     return torch.stack(returns[:0:-1])
 
 
+def _scale_gradient(value: Tensor, factor: float) -> Tensor:
+    return value.detach() + factor * (value - value.detach())
+
+
 class WorldModelLoss(LossModule):
     """Fit the model and the ensemble to `[B, L]` sequences, each from a zero state.
 
@@ -29,7 +33,8 @@ class WorldModelLoss(LossModule):
         loss_ensemble = Σ_k mean (member_k(sg h, a) − sg e)², each on its own resample of B
 
     So the task shapes nothing but its own head. With a `reward_weight` above 0, the reward loss has
-    that weight and trains the model too.
+    that weight and trains the model too. `prior_weight` scales the KL's gradient on the prior's
+    side alone, which is DreamerV2's KL balancing.
 
     The posterior states are written, detached, to `("next", "latent")` and `("next", "belief")`.
     """
@@ -41,6 +46,7 @@ class WorldModelLoss(LossModule):
         free_nats: float = 3.0,
         image_weight: float = 1.0,
         reward_weight: float = 0.0,
+        prior_weight: float = 1.0,
     ) -> None:
         super().__init__()
         self.model = model
@@ -48,13 +54,15 @@ class WorldModelLoss(LossModule):
         self.free_nats = free_nats
         self.image_weight = image_weight
         self.reward_weight = reward_weight
+        self.prior_weight = prior_weight
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         model, actions, pixels = self.model, tensordict["action"], tensordict["next", "pixels"]
         embeddings = model.encoder(pixels)
         states, posterior = self._filter(embeddings, actions)
-        kl = gaussian_kl(*posterior, *model.predict(states.belief))
-        image_error = model.decode(states) - (pixels / 255 - 0.5)
+        prior = [_scale_gradient(part, self.prior_weight) for part in model.predict(states.belief)]
+        kl = gaussian_kl(*posterior, *prior)
+        image_error = model.decode(states) - model.decoder_target(pixels)
         rewarded = states if self.reward_weight else states.detach()
         reward_error = model.reward(*rewarded) - tensordict["next", "reward"]
         states = states.detach()

@@ -3,7 +3,8 @@
 import torch
 from tensordict import TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule, TensorDictModuleBase
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.modules import heads
@@ -25,13 +26,18 @@ class ROTOCLoss(MomentumEncoderLoss):
     detached and unscaled. It also returns the detached metrics `infonce`, `infonce_chance` and
     `kl`. `SoftUpdate(loss, tau=0.05)` moves φ_m, g_m and f_m.
 
+    With a `horizon` of k, the last batch dimension is time, within one episode. z is also rolled
+    through q along the actions, and each s' is predicted from up to k steps before it. Its loss is
+    the mean over those horizons. The reward and the metrics stay those of one step.
+
     Args:
         encoder: φ, any TensorDict module with one out key. It is trained in place.
         feature_dim: the size of the encoder's output.
         action_dim: the size of an action.
         latent_dim: the size of z.
         hidden_dim: the width of g, q and f.
-        kl_weight: the paper's α. At 0 the term and the transition model are left out.
+        horizon: how many steps ahead to predict. 1 is the paper's loss.
+        kl_weight: the paper's α. At 0 the term is left out, and at horizon 1 so is q.
         infonce_weight: at 0 the term, its heads and the intrinsic reward are left out.
         gaussian_head: how g and q turn outputs into a mean and a standard deviation.
         reduction: `"mean"`, `"sum"` or `"none"`.
@@ -72,6 +78,7 @@ class ROTOCLoss(MomentumEncoderLoss):
         *,
         latent_dim: int = 50,
         hidden_dim: int = 1024,
+        horizon: int = 1,
         kl_weight: float = 0.1,
         infonce_weight: float = 1.0,
         gaussian_head: heads.GaussianKind = "softplus",
@@ -80,6 +87,9 @@ class ROTOCLoss(MomentumEncoderLoss):
         super().__init__(encoder, reduction=reduction)
         if min(kl_weight, infonce_weight) < 0 or not (kl_weight or infonce_weight):
             raise RotocError("kl_weight and infonce_weight must be at least 0, and one above 0")
+        if horizon < 1:
+            raise RotocError(f"horizon must be at least 1, got {horizon}")
+        self.horizon = horizon
         self.feature_dim = feature_dim
         self.action_dim = action_dim
         self.kl_weight = kl_weight
@@ -94,7 +104,7 @@ class ROTOCLoss(MomentumEncoderLoss):
         self.convert_to_functional(
             stochastic.to(device), "stochastic_encoder", create_target_params=True
         )
-        if kl_weight:
+        if kl_weight or horizon > 1:
             transition = heads.make_transition_model(latent_dim, action_dim, hidden_dim, head())
             self.transition_model = transition.to(device)
         if infonce_weight:
@@ -113,27 +123,60 @@ class ROTOCLoss(MomentumEncoderLoss):
     def feature_loss(self, tensordict: TensorDictBase) -> TensorDictBase:
         """The loss, from online features at the root and target features under `"next"`."""
         features, action, next_features = self._read_transitions(tensordict)
-
+        if self.horizon > (tensordict.batch_size[-1] if tensordict.ndim > 1 else 1):
+            raise RotocError(
+                f"horizon={self.horizon} needs chunks [B, L] with an L of at least that, "
+                f"got a batch of {list(tensordict.batch_size)}"
+            )
         latent = heads.sample(*self._call("stochastic_encoder", features))
         next_loc, next_scale = self._call("target_stochastic_encoder", next_features)
-
-        infonce = kl = features.new_zeros(tensordict.batch_size)
-        metrics = {}
+        ahead = TensorDict(
+            action=action, loc=next_loc, scale=next_scale, batch_size=tensordict.batch_size
+        )
         if self.infonce_weight:
-            queries = self._call("prediction_head", self.projection_head.module(latent, action))
-            keys = self._call("target_prediction_head", heads.sample(next_loc, next_scale))
-            valid = self._valid(tensordict, infonce)
-            infonce = bilinear_infonce(queries, keys, self.score_weight, valid)
-            self._write_reward(tensordict, infonce)
-            pool = torch.ones_like(infonce) if valid is None else valid.to(infonce.dtype)
-            metrics["infonce"] = self._metric(infonce, tensordict)
-            metrics["infonce_chance"] = pool.sum().log()
-        if self.kl_weight:
-            kl = gaussian_kl(next_loc, next_scale, *self.transition_model.module(latent, action))
-            metrics["kl"] = self._metric(kl, tensordict)
+            ahead["key"] = self._call("target_prediction_head", heads.sample(next_loc, next_scale))
+        zeros = features.new_zeros(tensordict.batch_size)
+        if (valid := self._valid(tensordict, zeros)) is not None:
+            ahead["valid"] = valid
+        infonces, kls = self._bounds(latent, ahead)
 
+        metrics = {}
+        if infonces:
+            self._write_reward(tensordict, infonces[0])
+            pool = torch.ones_like(infonces[0]) if valid is None else valid.to(infonces[0].dtype)
+            metrics["infonce"] = self._metric(infonces[0], tensordict)
+            metrics["infonce_chance"] = pool.sum().log()
+        if kls:
+            metrics["kl"] = self._metric(kls[0], tensordict)
+        infonce, kl = (_mean_over_horizons(each) if each else zeros for each in (infonces, kls))
         return TensorDict(
             loss_infonce=self._reduce_loss(self.infonce_weight * infonce, tensordict),
             loss_kl=self._reduce_loss(self.kl_weight * kl, tensordict),
             **metrics,
         )
+
+    def _bounds(self, latent: Tensor, ahead: TensorDictBase) -> tuple[list[Tensor], list[Tensor]]:
+        """Both losses at each horizon h, for the last L − h + 1 transitions of each chunk."""
+        infonces, kls = [], []
+        for remaining in reversed(range(self.horizon)):
+            action, valid = ahead["action"], ahead.get("valid", None)
+            if self.infonce_weight:
+                queries = self._call("prediction_head", self.projection_head.module(latent, action))
+                infonces.append(bilinear_infonce(queries, ahead["key"], self.score_weight, valid))
+            if self.kl_weight or remaining:
+                predicted = self.transition_model.module(latent, action)
+            if self.kl_weight:
+                kls.append(gaussian_kl(ahead["loc"], ahead["scale"], *predicted))
+            if remaining:
+                # Each predicted latent stands in for the encoded one of the following transition.
+                latent, ahead = heads.sample(*predicted)[..., :-1, :], ahead[..., 1:]
+        return infonces, kls
+
+
+def _mean_over_horizons(losses: list[Tensor]) -> Tensor:
+    """Each transition's mean over the horizons that reach it, which are fewer early in a chunk."""
+    if len(losses) == 1:
+        return losses[0]
+    total = torch.stack([F.pad(loss, (lag, 0)) for lag, loss in enumerate(losses)]).sum(0)
+    counts = torch.arange(1, total.shape[-1] + 1, device=total.device).clamp(max=len(losses))
+    return total / counts

@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import re
+import shutil
 from typing import Any
 
 import torch
@@ -16,6 +17,9 @@ from rotoc_torchrl.replay import FrameReplay
 from rotoc_torchrl.seeding import derive_seed
 from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig
 from rotoc_torchrl.training.process import free_memory
+from rotoc_torchrl.training.updater import Updater
+
+COMPILER = "inductor"
 
 
 def pick_device(choice: str | torch.device) -> torch.device:
@@ -92,6 +96,15 @@ def build_agent(
         return kind(settings, context)
 
 
+def build_updater(config: RunConfig, agent: Agent, device: torch.device) -> Updater:
+    if config.cuda_graphs and device.type != "cuda":
+        raise RotocError(f"cuda_graphs=true needs a GPU, but the run's device is {device}")
+    tool = os.environ.get("CXX", "g++") if device.type == "cpu" else os.environ.get("CC", "gcc")
+    if config.compile and not shutil.which(tool):
+        raise RotocError(f"compile=true needs the compiler {tool}, which is not installed")
+    return Updater(agent, COMPILER if config.compile else None, config.cuda_graphs)
+
+
 def build_env(config: RunConfig, device: torch.device, evaluation: bool = False) -> PixelEnv:
     videos = config.evaluation_videos if evaluation else config.videos
     if videos:
@@ -110,8 +123,8 @@ def build_env(config: RunConfig, device: torch.device, evaluation: bool = False)
 def build_replay(config: RunConfig, device: torch.device) -> FrameReplay:
     decisions = -(-config.steps // config.action_repeat)
     length = config.episode_length
-    # A short run gets a smaller ring, which it cannot fill. Only a simulator from outside the
-    # package may end its episodes early, at worst after one step.
+    # A short run gets a smaller ring, which it cannot fill. A simulator from outside the package
+    # may end its episodes at any time, at worst after one step.
     shortest = length if config.simulator == OWN_SIMULATOR else 1
     rows = min(
         FrameReplay.rows_for(config.replay_capacity, length),

@@ -18,6 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 from rotoc_torchrl.errors import RotocError, unknown
 from rotoc_torchrl.tasks import task_defaults
 from rotoc_torchrl.training.config import Preset, RunConfig, flatten
+from rotoc_torchrl.training.migration import upgraded
 
 CONFIG_MODULE = "rotoc_torchrl.configs"
 PATH_KEYS = ("videos", "eval_videos", "run_dir")
@@ -85,17 +86,17 @@ def resolve(tree: DictConfig) -> RunConfig:
 
 def read_overrides(path: Path) -> list[str]:
     """The settings of a YAML file, such as a run's `config.yaml`, as overrides."""
-    return [f"{key}={literal(value)}" for key, value in flatten(read_yaml(path)).items()]
+    return [f"{key}={literal(value)}" for key, value in flatten(read_config(path)).items()]
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     try:
         values = yaml.load(path.read_bytes(), yaml.CSafeLoader)
     except (OSError, yaml.YAMLError) as error:
         raise RotocError(f"cannot read {path}: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise RotocError(f"cannot read {path}: expected lines of `key: value`")
-    return values
+    return upgraded(values)
 
 
 def quote_path(override: str) -> str:

@@ -11,7 +11,7 @@ from rotoc_torchrl.tasks import Setting
 Preset = Literal["paper", "quick", "smoke"]
 OWN_SIMULATOR = "rotoc_torchrl.envs.ControlEnv"
 
-# These leave the training trajectory as it is, so a resumed run may change them. Clips are
+# These leave the algorithm as it is, so a resumed run may change them. Clips are
 # compared by their frames, which lets a data set move.
 FREE_KEYS = frozenset(
     {
@@ -20,6 +20,7 @@ FREE_KEYS = frozenset(
         "eval_videos",
         "eval_every",
         "eval_episodes",
+        "eval_workers",
         "log_every",
         "checkpoint_every",
         "snapshot_every",
@@ -27,6 +28,8 @@ FREE_KEYS = frozenset(
         "progress",
         "device",
         "threads",
+        "compile",
+        "cuda_graphs",
         "run_dir",
     }
 )
@@ -60,6 +63,7 @@ class RunConfig(Schema):
 
     eval_every: PositiveInt
     eval_episodes: NonNegativeInt
+    eval_workers: Annotated[int, Field(ge=0, le=64)]
     log_every: PositiveInt
     checkpoint_every: PositiveInt
     snapshot_every: NonNegativeInt
@@ -69,6 +73,8 @@ class RunConfig(Schema):
     device: str
     threads: Annotated[int, Field(ge=1, le=1024)] | None
     precision: Literal["float32", "bfloat16", "auto"]
+    compile: bool
+    cuda_graphs: bool
     run_dir: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
     agent: dict[str, Any]

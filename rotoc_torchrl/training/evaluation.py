@@ -10,6 +10,8 @@ from torchrl.envs import ExplorationType, set_exploration_type
 
 from rotoc_torchrl.envs import PixelEnv, make_env
 from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.seeding import derive_seed
+from rotoc_torchrl.training.config import RunConfig
 from rotoc_torchrl.training.process import private_generators
 
 Policy = Callable[[TensorDictBase], TensorDictBase]
@@ -39,6 +41,18 @@ def evaluate(
         return run_episodes(env, policy, episodes, seed)
     finally:
         env.close()
+
+
+def score_step(
+    env: PixelEnv,
+    policy: Policy,
+    config: RunConfig,
+    step: int,
+    on_frame: Callable[[Tensor], object] = lambda frame: None,
+) -> list[float]:
+    """The evaluation of a run at `step`."""
+    seed = derive_seed(config.seed, "evaluation", step)
+    return run_episodes(env, policy, config.eval_episodes, seed, on_frame)
 
 
 def run_episodes(

@@ -12,10 +12,9 @@ from filelock import FileLock, Timeout
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.training import files
 from rotoc_torchrl.training.checkpoint import Checkpoint
-from rotoc_torchrl.training.compose import read_yaml
+from rotoc_torchrl.training.compose import read_config
 from rotoc_torchrl.training.config import RunConfig
-
-FORMAT_VERSION = 1
+from rotoc_torchrl.training.migration import FORMAT_VERSION
 
 
 class RunFolder:
@@ -27,6 +26,7 @@ class RunFolder:
         self.eval_csv = self.path / "eval.csv"
         self.snapshots = self.path / "snapshots"
         self.checkpoint = Checkpoint(self.path / "checkpoint")
+        self._awaited = self.checkpoint.folder / "awaited"
         self._lock_path = self.path / ".lock"
 
     @property
@@ -35,10 +35,10 @@ class RunFolder:
 
     def meta(self) -> dict[str, Any]:
         meta = files.read_json(self.meta_path)
-        if meta.get("format_version") != FORMAT_VERSION:
+        if meta.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise RotocError(
                 f"{self.meta_path} has format version {meta.get('format_version')}, "
-                f"and this release reads version {FORMAT_VERSION}: upgrade rotoc_torchrl"
+                f"and this release reads versions up to {FORMAT_VERSION}: upgrade rotoc_torchrl"
             )
         return meta
 
@@ -47,7 +47,7 @@ class RunFolder:
         if not (self.started and self.meta_path.exists()):
             raise RotocError(f"{self.path} is not a run: it lacks config.yaml or meta.json")
         self.meta()
-        values = read_yaml(self.config_path)
+        values = read_config(self.config_path)
         try:
             return RunConfig.parse(values)
         except RotocError as error:
@@ -63,6 +63,14 @@ class RunFolder:
 
     def snapshot_path(self, step: int) -> Path:
         return self.snapshots / f"step-{step}.safetensors"
+
+    def awaited_path(self, step: int) -> Path:
+        """The weights of an evaluation that no checkpoint has the result of yet."""
+        return self._awaited / f"step-{step}.safetensors"
+
+    def prune_awaited(self, keep: list[int]) -> None:
+        for path in set(self._awaited.glob("step-*")) - set(map(self.awaited_path, keep)):
+            path.unlink()
 
     def snapshot_steps(self) -> list[int]:
         return sorted(int(path.stem[5:]) for path in self.snapshots.glob("step-*.safetensors"))

@@ -4,12 +4,11 @@ import os
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from tensordict.nn import TensorDictModuleBase
 
 from rotoc_torchrl.agents import Agent
 from rotoc_torchrl.errors import RotocError
-from rotoc_torchrl.training import building, files, packing
+from rotoc_torchrl.training import building, packing
 from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig
 from rotoc_torchrl.training.folder import RunFolder
 
@@ -77,7 +76,4 @@ def _snapshot(folder: RunFolder, step: int) -> Any:
     path = folder.snapshot_path(step)
     if not path.exists():
         raise RotocError(f"{folder.path} has snapshots at {folder.snapshot_steps()}, not at {step}")
-    try:
-        return packing.unpack(path.read_bytes())
-    except (OSError, SafetensorError, KeyError, ValueError) as error:
-        raise files.damaged(path, error) from None
+    return packing.read_packed(path)

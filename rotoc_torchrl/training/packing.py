@@ -1,10 +1,13 @@
 """Trees of tensors as files that hold data alone: no pickle."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+
+from rotoc_torchrl.training import files
 
 
 def pack(tree: Any) -> bytes:
@@ -19,6 +22,13 @@ def pack(tree: Any) -> bytes:
     outline = json.dumps(tree, default=store).encode()
     tensors["outline"] = torch.frombuffer(bytearray(outline), dtype=torch.uint8)
     return safetensors.torch.save(tensors)
+
+
+def read_packed(path: Path) -> Any:
+    try:
+        return unpack(path.read_bytes())
+    except (OSError, safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise files.damaged(path, error) from None
 
 
 def unpack(data: bytes) -> Any:

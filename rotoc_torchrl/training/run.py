@@ -15,8 +15,9 @@ from rotoc_torchrl.training.evaluation import run_episodes
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.logs import Mirror, require_logger
 from rotoc_torchrl.training.trainer import Parts, Trainer
+from rotoc_torchrl.training.workers import EvaluationWorkers
 
-PLATFORM = ("versions", "hardware", "threads", "renderer")
+PLATFORM = ("versions", "hardware", "threads", "renderer", "compile")
 
 
 def train(config: RunConfig) -> Path:
@@ -31,7 +32,7 @@ def train(config: RunConfig) -> Path:
     device = building.pick_device(config.device)
     folder = RunFolder(config.run_dir)
     folder.check_usable(config)
-    recorded = folder.meta() if folder.started else {}
+    recorded = {"compile": False} | folder.meta() if folder.started else {}
     if folder.has_finished(config):
         step = folder.checkpoint.manifest().step
         _say(f"{folder.path} is finished, at step {step}. A larger steps= extends it.")
@@ -55,9 +56,7 @@ def train(config: RunConfig) -> Path:
             key: recorded[key] for key in PLATFORM if recorded.get(key, meta[key]) != meta[key]
         }:
             meta["earlier"].append({"until_step": step, **changed})
-            _say(
-                f"Rounding may differ from here on, with other {', '.join(changed)}: see meta.json."
-            )
+            _say(f"The curve may now differ, with other {', '.join(changed)}: see meta.json.")
         folder.write(config, meta)
         mirror = stack.enter_context(closing(Mirror(config, folder.path, meta["id"])))
         stop = stack.enter_context(process.deferred_signals())
@@ -106,10 +105,15 @@ def _build(
         "hardware": provenance.hardware(device),
         "threads": threads,
         "precision": precision,
+        "compile": config.compile,
         "renderer": getattr(env.base_env, "renderer", "the simulator's own"),
         "clips": clips,
     }
-    return Parts(device, env, eval_env, agent, replay), meta
+    updater = building.build_updater(config, agent, device)
+    # Workers are on the CPU, which need not be fast at the precision that suits a GPU.
+    workers = EvaluationWorkers(config, precision if device.type == "cpu" else "float32")
+    stack.callback(workers.close)
+    return Parts(device, env, eval_env, agent, updater, replay, workers), meta
 
 
 def _illustrate(trainer: Trainer, stop: process.StopRequest) -> None:

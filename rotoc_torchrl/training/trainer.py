@@ -17,10 +17,12 @@ from rotoc_torchrl.replay import FrameReplay
 from rotoc_torchrl.seeding import derive_seed
 from rotoc_torchrl.training import files, packing, process
 from rotoc_torchrl.training.config import RunConfig
-from rotoc_torchrl.training.evaluation import run_episodes
+from rotoc_torchrl.training.evaluation import score_step
 from rotoc_torchrl.training.experience import Experience
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.logs import Mirror, Table
+from rotoc_torchrl.training.updater import Updater
+from rotoc_torchrl.training.workers import EvaluationWorkers
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Progress:
     seconds: float = 0.0
     episode_return: float = 0.0
     evaluated_at: int = 0
+    awaited: list[int] = field(default_factory=list)  # evaluations that workers have yet to return
     unlogged: dict[str, list[float]] = field(default_factory=dict)
 
 
@@ -43,7 +46,9 @@ class Parts:
     env: PixelEnv
     eval_env: PixelEnv | None
     agent: Agent
+    updater: Updater
     replay: FrameReplay
+    workers: EvaluationWorkers
 
 
 class Trainer:
@@ -63,7 +68,7 @@ class Trainer:
         self.eval_log = Table(
             folder.eval_csv, ["step", "episode", "return"], saved.get("eval_rows", 0)
         )
-        self._saved = (self.progress.step, self.progress.evaluated_at)
+        self._saved = self._position()
         self._generators = saved.get("generators")
         self._shown: dict[str, str] = {}
 
@@ -74,6 +79,10 @@ class Trainer:
         process.seed_generators(derive_seed(config.seed, "loop", progress.step), self.parts.device)
         if self._generators is not None:
             process.restore_generators(self._generators, self.parts.device)
+        if not config.eval_episodes:
+            progress.awaited.clear()
+        for step in progress.awaited:
+            self.parts.workers.submit(step, self.folder.awaited_path(step))
         with self._progress_bar() as bar:
             try:
                 # A stop may have cut short the evaluation of the step that we resume from.
@@ -113,7 +122,7 @@ class Trainer:
 
         decisions = progress.step // config.action_repeat
         if not warming_up and decisions % config.update_every == 0 and self.replay.can_sample:
-            metrics = self.agent.update(self.replay.sample(), progress.updates)
+            metrics = self.parts.updater(self.replay.sample(), progress.updates)
             progress.updates += 1
             values = torch.stack([value.detach().float() for value in metrics.values()]).tolist()
             self._note(dict(zip(metrics, values, strict=True)))
@@ -149,18 +158,37 @@ class Trainer:
             files.write_atomically(path, packing.pack(self._finite_weights()))
 
     def _evaluate(self, stop: process.StopRequest) -> None:
-        config, step, env = self.config, self.progress.step, self.parts.eval_env
-        if env is None or step == self.progress.evaluated_at or not self._due(config.eval_every):
-            return
-        self._finite_weights()
-        seed = derive_seed(config.seed, "evaluation", step)
-        policy = self.agent.policy()
-        returns = run_episodes(env, policy, config.eval_episodes, seed, lambda _: stop.check())
+        config, progress, env = self.config, self.progress, self.parts.eval_env
+        step = progress.step
+        # The loop waits only when it runs ahead of its workers, or ends.
+        self._receive(stop, backlog=2 * config.eval_workers)
+        if env is not None and step != progress.evaluated_at and self._due(config.eval_every):
+            weights = self._finite_weights()
+            if config.eval_workers:
+                files.write_atomically(self.folder.awaited_path(step), packing.pack(weights))
+                self.parts.workers.submit(step, self.folder.awaited_path(step))
+                progress.awaited.append(step)
+            else:
+                policy = self.agent.policy()
+                self._log_returns(
+                    step, score_step(env, policy, config, step, lambda _: stop.check())
+                )
+            progress.evaluated_at = step
+        if step >= config.steps:
+            self._receive(stop, backlog=0)
+
+    def _receive(self, stop: process.StopRequest, backlog: int) -> None:
+        """Log the workers' results in order, and wait until at most `backlog` are missing."""
+        awaited, workers = self.progress.awaited, self.parts.workers
+        while awaited and (len(awaited) > backlog or workers.has_finished(awaited[0])):
+            self._log_returns(awaited[0], workers.returns(awaited[0], stop))
+            del awaited[0]
+
+    def _log_returns(self, step: int, returns: list[float]) -> None:
         self.eval_log.append(
             [{"step": step, "episode": i, "return": round(r, 4)} for i, r in enumerate(returns)]
         )
         self.mirror.log("eval", {"return": fmean(returns)}, step)
-        self.progress.evaluated_at = step
         self._shown["eval"] = f"{fmean(returns):.0f}"
 
     def _finite_weights(self) -> dict[str, torch.Tensor]:
@@ -172,7 +200,7 @@ class Trainer:
 
     def _save(self) -> None:
         progress = self.progress
-        if self._saved == (progress.step, progress.evaluated_at):
+        if self._saved == self._position():
             return
         progress.seconds = self._clock()
         optimizers = self.agent.optimizers()
@@ -186,7 +214,12 @@ class Trainer:
         }
         parts = {"weights": self._finite_weights(), "trainer": state}
         self.folder.checkpoint.save(progress.step, parts, self.replay)
-        self._saved = (progress.step, progress.evaluated_at)
+        self._saved = self._position()
+        self.folder.prune_awaited(keep=progress.awaited)
+
+    def _position(self) -> tuple[int, ...]:
+        """Two checkpoints at one position would be the same."""
+        return self.progress.step, self.progress.evaluated_at, *self.progress.awaited
 
     def _load(self) -> dict[str, Any]:
         checkpoint = self.folder.checkpoint

@@ -8,6 +8,7 @@ chunk_length: 2
 agent:
   _target_: rotoc_torchrl.agents.rotoc.ROTOCAgent
   latent_dim: ${preset:50,50,8}
+  horizon: 1
   kl_weight: 0.1
   infonce_weight: 1.0
   intrinsic_weight: 0.001

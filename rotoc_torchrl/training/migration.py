@@ -1,0 +1,24 @@
+"""Reading the configs of runs that were stored in an earlier format."""
+
+from typing import Any
+
+FORMAT_VERSION = 2
+
+# What format 2 added, with the values that describe a run of format 1. An agent is known by a key
+# of its own, so that a user's subclass of it is too.
+RUN_KEYS = {"eval_workers": 0, "compile": False, "cuda_graphs": False}
+AGENT_KEYS: dict[str, dict[str, Any]] = {
+    "gaussian_head": {"horizon": 1},
+    "explorer_task_weight": {"blur": 0, "prior_weight": 1.0},
+}
+
+
+def upgraded(values: dict[str, Any]) -> dict[str, Any]:
+    """A stored config with today's keys. Any other settings are returned as they are."""
+    agent = values.get("agent")
+    if not (isinstance(agent, dict) and "_target_" in agent and "run_dir" in values):
+        return values
+    for marker, added in AGENT_KEYS.items():
+        if marker in agent:
+            agent = added | agent
+    return RUN_KEYS | values | {"agent": agent}
