@@ -1,83 +1,150 @@
-"""Each measure beside its baseline, on this machine: python -m benchmarks.speed [NAME ...]
+"""Each measure beside its baseline, on this machine: python -m benchmarks.speed [ROW ...]
 
-Every timing runs in a process of its own, so that the baseline keeps the stock allocator.
+Every measure has a process of its own, so that the baseline keeps the stock allocator.
 """
 
 import argparse
-import statistics
-import time
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import cached_property
 from multiprocessing import get_context
 
 import torch
 
-from benchmarks import workloads
-from rotoc_torchrl.training.building import pick_device
+from benchmarks import runs, timing, workloads
+from benchmarks.plain_baselines import PLAIN
+from rotoc_torchrl.training.building import pick_device, pick_precision
+from rotoc_torchrl.training.compose import compose_config
 from rotoc_torchrl.training.provenance import hardware
 
-# name: (what is timed, ours, the baseline, the workloads' arguments)
-ROWS = {
-    "update": ("ROTOC update", workloads.update, workloads.plain_update, ()),
-    "step": ("whole training step", workloads.training_step, workloads.plain_training_step, ()),
-    **{
-        f"env-{task}-{setting}": (
-            f"`make_env` step, {task}, {setting}",
-            workloads.env_step,
-            workloads.stock_env_step,
-            (task, setting),
-        )
-        for task in ("cartpole_swingup", "cheetah_run")
-        for setting in ("standard", "noise", "video")
-    },
-    "noise": ("noise on one frame", workloads.background, workloads.plain_background, ("noise",)),
-    "video": ("video on one frame", workloads.background, workloads.plain_background, ("video",)),
-    **{
-        f"draw-{rows}": (
-            f"256 chunks of 8 x 8 frames from {rows:,} rows",
-            workloads.draw,
-            workloads.stock_draw,
-            (rows,),
-        )
-        for rows in (1000, 1_000_000)
-    },
-}
+Row = tuple[str, ...]
+GROUPS = ("step", "updates", "envs", "backgrounds", "replay", "evaluation", "quick", "run")
+ALGORITHMS = (*PLAIN, "rotoc_multistep", "plan2explore")
 
 
-def seconds(workload: Callable, device: str, arguments: tuple, budget: float) -> float:
-    """The median time of a call, over at least three pairs: the actor steps on every second one."""
-    call = workload(pick_device(device), *arguments)
-    times: list[float] = []
-    while len(times) < 4 or sum(times[1:]) < budget:
-        began = time.perf_counter()
-        call()
-        call()
-        if pick_device(device).type == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times[1:]) / 2
+def apart(function, *arguments):
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.workloads", "torch._dynamo"])
+    with ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _time(workload, device, *arguments):
+    return timing.seconds(workload(device, *arguments), device)
+
+
+class Table:
+    """Each method yields the rows of one group. `overrides` apply to our side alone."""
+
+    def __init__(self, overrides: list[str], algorithms=ALGORITHMS) -> None:
+        self.overrides, self.algorithms = overrides, algorithms
+        config = compose_config(overrides)
+        self.device = pick_device(config.device)
+        self.precision = pick_precision(config.precision, self.device)
+
+    def time(self, workload, *arguments) -> float:
+        return apart(_time, workload, self.device, *arguments)
+
+    @cached_property
+    def peak(self) -> float:
+        return apart(timing.matmul_peak, self.device, self.precision)
+
+    @cached_property
+    def step_seconds(self) -> float:
+        return runs.step_seconds(8 if self.device.type == "cpu" else 500, *self.overrides)
+
+    def share(self, algorithm: str, seconds: float) -> str:
+        return f"{workloads.update_flops(algorithm) / seconds / self.peak:.0%}"
+
+    def step(self) -> Iterator[Row]:
+        ours, plain = self.step_seconds, self.time(workloads.plain_training_step)
+        yield *timed("a whole step of `rotoc train`", ours, plain), self.share("rotoc", ours)
+
+    def updates(self) -> Iterator[Row]:
+        for name in self.algorithms:
+            ours = self.time(workloads.update, name, self.overrides)
+            plain = self.time(workloads.plain_update, name) if name in PLAIN else None
+            yield *timed(f"`{name}` update", ours, plain), self.share(name, ours)
+
+    def envs(self) -> Iterator[Row]:
+        for task in ("cartpole_swingup", "cheetah_run"):
+            stock = self.time(workloads.stock_env_step, task)
+            for setting in ("standard", "noise", "video"):
+                ours = self.time(workloads.env_step, task, setting)
+                yield timed(f"`make_env` step, {task}, {setting}", ours, stock)
+
+    def backgrounds(self) -> Iterator[Row]:
+        for setting in ("noise", "video"):
+            for batch in (1, 256):
+                pair = (workloads.background, workloads.plain_background)
+                times = (self.time(each, setting, batch) / batch for each in pair)
+                yield timed(f"{setting} on a frame, in batches of {batch}", *times)
+
+    def replay(self) -> Iterator[Row]:
+        for rows in (1000, 1_000_000):
+            times = (self.time(each, rows) for each in (workloads.draw, workloads.stock_draw))
+            yield timed(f"a draw of 8 x 8 frames from {rows:,} rows", *times)
+        full, later = apart(workloads.replay_bytes, self.device)
+        stock = apart(workloads.stock_replay_bytes)
+        for title, size in (("", full), (", after as many again", later)):
+            sizes = (f"{size / 1e9:.2f} GB", f"{stock / 1e9:.2f} GB")
+            yield f"a replay of 100K transitions{title}", *sizes, f"{stock / size:.1f}x"
+
+    def evaluation(self) -> Iterator[Row]:
+        pair = (workloads.evaluation_episode, workloads.plain_evaluation_episode)
+        ours, plain = (self.time(each) / workloads.EPISODE_DECISIONS for each in pair)
+        yield timed("a decision of evaluation", ours, plain)
+        yield "its share of a run, without workers", f"{ours / (ours + self.step_seconds):.1%}"
+
+    def quick(self) -> Iterator[Row]:
+        seconds, curve = runs.race(3600, 600, *self.overrides, "preset=quick")
+        yield "`preset=quick`, until it scores 600", outcome(seconds, curve)
+
+    def run(self, limit: float = 1800) -> Iterator[Row]:
+        """Hours on a CPU, so it is left out there."""
+        if self.device.type == "cuda":
+            seconds, curve = runs.race(limit, math.inf, *self.overrides)
+            yield "cartpole swingup to 500K steps", outcome(seconds, curve)
+
+    def print_heading(self) -> None:
+        print(f"{hardware(self.device)}, torch {torch.__version__}, overrides {self.overrides}")
+        print(f"Measured matmul peak: {self.peak / 1e9:,.0f} GFLOP/s in {self.precision}\n")
+        print_row(("What", "Ours", "Baseline", "Ratio", "Share of peak"))
+        print_row(("---",) * 5)
+
+
+def timed(title: str, ours: float, baseline: float | None) -> Row:
+    if baseline is None:
+        return title, f"{1e3 * ours:.4g} ms", "", ""
+    return title, f"{1e3 * ours:.4g} ms", f"{1e3 * baseline:.4g} ms", f"{baseline / ours:.1f}x"
+
+
+def outcome(seconds: float, curve: dict[int, float]) -> str:
+    last = f"{curve[max(curve)]:.0f} at step {max(curve):,}" if curve else "no evaluation yet"
+    return f"{seconds / 60:.1f} min: {last}"
+
+
+def print_row(row: Row) -> None:
+    print("| " + " | ".join(row + ("",) * (5 - len(row))) + " |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"prefixes of: {', '.join(ROWS)}")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--seconds", type=float, default=1.0, help="the least time per measure")
-    args = parser.parse_args()
-
-    def measure(workload: Callable, arguments: tuple = ()) -> float:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            return pool.submit(seconds, workload, args.device, arguments, args.seconds).result()
-
-    print(f"{hardware(pick_device(args.device))}, torch {torch.__version__}\n")
-    print("| What | Ours (ms) | Baseline (ms) | Ratio |\n| --- | --- | --- | --- |")
-    for name, (title, ours, baseline, arguments) in ROWS.items():
-        if not args.names or name.startswith(tuple(args.names)):
-            mine, theirs = measure(ours, arguments), measure(baseline, arguments)
-            print(
-                f"| {title} | {1e3 * mine:.4g} | {1e3 * theirs:.4g} | {theirs / mine:.1f}x |",
-                flush=True,
-            )
+    parser.add_argument(
+        "words",
+        nargs="*",
+        help=f"groups of rows ({', '.join(GROUPS)}), algorithms for the updates, and key=value",
+    )
+    words = parser.parse_args().words
+    overrides = [word for word in words if "=" in word]
+    if unknown := set(words) - {*overrides, *GROUPS, *ALGORITHMS}:
+        parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
+    table = Table(overrides, [word for word in words if word in ALGORITHMS] or ALGORITHMS)
+    table.print_heading()
+    for group in [word for word in words if word in GROUPS] or GROUPS:
+        for row in getattr(table, group)():
+            print_row(row)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """What `speed.py` times. Each function sets up a workload, and returns a call that does it once."""
 
 import tempfile
-from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+import psutil
 import torch
 from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
@@ -16,63 +16,77 @@ from torchrl.envs import (
     TransformedEnv,
 )
 
+from benchmarks import timing
 from benchmarks.plain import PlainROTOC
+from benchmarks.plain_baselines import PLAIN
 from rotoc_torchrl import make_env
 from rotoc_torchrl.envs.pixels import make_background
 from rotoc_torchrl.envs.rendering import choose_backend
 from rotoc_torchrl.replay import FrameReplay
 from rotoc_torchrl.tasks import PAPER_TASKS
-from rotoc_torchrl.training import building, cost, media, run
+from rotoc_torchrl.training import building, cost, media
 from rotoc_torchrl.training.compose import compose_config
-from rotoc_torchrl.training.folder import RunFolder
+from rotoc_torchrl.training.evaluation import score_step
 from rotoc_torchrl.training.process import tune_allocator
-from rotoc_torchrl.training.trainer import Trainer
 
 BATCH, LENGTH, WARMUP = 256, 2, 100
+EPISODE_DECISIONS = 10
 _scratch = tempfile.TemporaryDirectory()
 
 
-def update(device):
+def update(device, algorithm, overrides=()):
     tune_allocator()
-    agent, index = building.build_agent(compose_config(), 1, device), count()
-    chunks = cost.random_chunks(BATCH, agent.context).to(device)
-    return lambda: agent.update(chunks.copy(), next(index))
+    config, index = compose_config([*overrides, f"algorithm={algorithm}"]), count()
+    precision = building.pick_precision(config.precision, device)
+    agent = building.build_agent(config, 1, device, precision)
+    updater = building.build_updater(config, agent, device)
+    chunks = cost.random_chunks(config.batch_size, agent.context).to(device)
+    return lambda: updater(chunks.copy(), next(index))
 
 
-def plain_update(device):
-    agent, index = PlainROTOC().to(device), count()
-    pixels = torch.randint(256, (2, BATCH, LENGTH, 9, 84, 84), dtype=torch.uint8, device=device)
-    action, reward = torch.rand(2, BATCH, LENGTH, 1, device=device)
+def update_flops(algorithm):
+    """Counted on two small batches, and extended to the paper's along the line through them."""
+    config = compose_config([f"algorithm={algorithm}"])
+    agent, index = building.build_agent(config, 1, torch.device("cpu")), count()
+    one, two = (
+        timing.flops(lambda n=n: agent.update(cost.random_chunks(n, agent.context), next(index)))
+        for n in (1, 2)
+    )
+    return one + (two - one) * (config.batch_size - 1)
+
+
+def plain_update(device, algorithm):
+    config = compose_config([f"algorithm={algorithm}"])
+    agent, index = PLAIN[algorithm]().to(device), count()
+    shape = (2, config.batch_size, config.chunk_length)
+    pixels = torch.randint(256, (*shape, 9, 84, 84), dtype=torch.uint8, device=device)
+    action, reward = torch.rand(*shape, 1, device=device)
     batch = {"pixels": pixels[0], "next_pixels": pixels[1], "action": action, "reward": reward}
     return lambda: agent.update(batch, next(index))
 
 
-def training_step(device):
-    """The body of `rotoc train`'s loop: act, step, store, sample and update."""
+def evaluation_episode(device):
     tune_allocator()
-    config = compose_config([f"warmup_steps={8 * WARMUP}", "eval_episodes=0"])
-    parts, meta = run._build(config, device, {}, ExitStack())
-    folder = RunFolder(_scratch.name)
-    folder.write(config, meta)
-    trainer = Trainer(config, folder, parts)
-    for _ in range(WARMUP):
-        trainer._advance()
-    return trainer._advance
+    config = compose_config([f"episode_steps={8 * EPISODE_DECISIONS}", "eval_episodes=1"])
+    env = building.build_env(config, device, evaluation=True)
+    policy = building.build_agent(config, 1, device).policy()
+    return lambda: score_step(env, policy, config, 0)
+
+
+def plain_evaluation_episode(device):
+    env, agent = _stock_stacked_env(), PlainROTOC().to(device)
+    return lambda: env.rollout(EPISODE_DECISIONS, lambda state: _decide(agent, state, device))
 
 
 def plain_training_step(device):
-    env = TransformedEnv(_stock_env("cartpole_swingup"), DoubleToFloat())
-    env.append_transform(PermuteTransform((-1, -3, -2), in_keys=["pixels"]))
-    env.append_transform(CatFrames(3, -3, in_keys=["pixels"]))
+    env = _stock_stacked_env()
     buffer, agent, index = _stock_buffer(100_000), PlainROTOC().to(device), count()
     buffer.extend(env.rollout(WARMUP))
     state = env.reset()
 
     def step():
         nonlocal state
-        with torch.no_grad():
-            state["action"] = agent.act(state["pixels"][None].to(device))[0][0].cpu()
-        transition, state = env.step_and_maybe_reset(state)
+        transition, state = env.step_and_maybe_reset(_decide(agent, state, device))
         buffer.add(transition)
         chunks = buffer.sample().reshape(BATCH, LENGTH).to(device)
         following = {"next_pixels": chunks["next", "pixels"], "reward": chunks["next", "reward"]}
@@ -92,30 +106,51 @@ def stock_env_step(device, task, setting):
     return _stepper(_stock_env(task))
 
 
-def background(device, setting):
+def background(device, setting, batch):
     transform = make_background(setting, _clip() if setting == "video" else None)
-    frame = TensorDict(pixels=torch.randint(256, (3, 84, 84), dtype=torch.uint8))
+    frame = TensorDict(pixels=_frames(batch, device))
     return lambda: transform(frame)
 
 
-def plain_background(device, setting):
-    frame, still = torch.randint(256, (2, 3, 84, 84), dtype=torch.uint8)
+def plain_background(device, setting, batch):
+    frames, still = _frames(batch, device), _frames(batch, device)
 
     def paint():
-        drawn = still if setting == "video" else (255 * torch.randn(3, 84, 84)).long() % 256
-        mask = (frame[2] > frame[0]) & (frame[2] > frame[1])
-        frame.clone()[:, mask] = drawn.byte()[:, mask]
+        noisy = setting == "noise"
+        drawn = (255 * torch.randn(frames.shape, device=device)).long() % 256 if noisy else still
+        red, green, blue = frames.split(1, -3)
+        return torch.where((blue > red) & (blue > green), drawn.byte(), frames)
 
     return paint
 
 
 def draw(device, rows):
     replay = FrameReplay(rows, BATCH, LENGTH, 3, device)
-    flags, floats = torch.zeros(rows, 1, dtype=torch.bool), torch.zeros(rows, 1)
-    entries = {"action": floats, "reward": floats, "done": flags, "terminated": flags}
-    frames, first = torch.zeros(rows, 3, 8, 8, dtype=torch.uint8), torch.arange(rows) % 126 == 0
-    replay.write(TensorDict(frame=frames, first=first, **entries, batch_size=[rows]))
+    replay.write(_rows(rows, 8))
     return replay.sample
+
+
+def replay_bytes(device):
+    """What the paper's replay has added to the process once it is full, and a lap later."""
+    tune_allocator()
+
+    def used():
+        on_gpu = device.type == "cuda"
+        return torch.cuda.memory_reserved(device) if on_gpu else psutil.Process().memory_info().rss
+
+    config, episode, before, sizes = compose_config(["steps=2000000"]), _rows(126, 84), used(), []
+    replay = building.build_replay(config, device)
+    for _ in range(2):
+        for _ in range(config.replay_capacity // config.episode_length):
+            replay.write(episode)
+            replay.sample()
+        sizes.append(used() - before)
+    return sizes
+
+
+def stock_replay_bytes():
+    """The size of 100K transitions as the stock environment yields them, from that of one."""
+    return 100_000 * _stock_stacked_env().rollout(1).bytes()
 
 
 def stock_draw(device, rows):
@@ -123,6 +158,28 @@ def stock_draw(device, rows):
     following = {"pixels": stacks, "done": (torch.arange(rows) % 125 == 124)[:, None]}
     buffer.extend(TensorDict(pixels=stacks, next=following, batch_size=[rows]))
     return buffer.sample
+
+
+def _rows(count, size):
+    flags, floats = torch.zeros(count, 1, dtype=torch.bool), torch.zeros(count, 1)
+    entries = {"action": floats, "reward": floats, "done": flags, "terminated": flags}
+    frames, first = torch.ones(count, 3, size, size, dtype=torch.uint8), torch.arange(count) % 126
+    return TensorDict(frame=frames, first=first == 0, **entries, batch_size=[count])
+
+
+def _frames(batch, device):
+    return torch.randint(256, (batch, 3, 84, 84), dtype=torch.uint8, device=device).squeeze(0)
+
+
+@torch.no_grad()
+def _decide(agent, state, device):
+    return state.set("action", agent.act(state["pixels"][None].to(device))[0][0].cpu())
+
+
+def _stock_stacked_env():
+    env = TransformedEnv(_stock_env("cartpole_swingup"), DoubleToFloat())
+    env.append_transform(PermuteTransform((-1, -3, -2), in_keys=["pixels"]))
+    return env.append_transform(CatFrames(3, -3, in_keys=["pixels"]))
 
 
 def _stock_buffer(rows):

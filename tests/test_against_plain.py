@@ -1,11 +1,15 @@
 """Given the same weights, batch and noise, ROTOC's update has the plain losses and gradients."""
 
+from collections import Counter
+
 import pytest
 import torch
 from tensordict import TensorDict
 
 from benchmarks import plain
+from benchmarks.plain_baselines import PLAIN
 from rotoc_torchrl.agents import Adam
+from rotoc_torchrl.training.cost import random_chunks
 from tests.helpers import make_agent
 
 
@@ -116,3 +120,25 @@ def test_losses_gradients_and_targets(length, monkeypatch):
                 assert (convert(gradient) - plain_gradient).norm() < 2e-3 * plain_gradient.norm()
     for ours, theirs, convert in pairs:
         torch.testing.assert_close(convert(ours.data), theirs.data)
+
+
+@pytest.mark.parametrize("algorithm", PLAIN)
+def test_each_plain_baseline_steps_as_many_weights_at_the_same_rates(algorithm, monkeypatch):
+    agent = make_agent(f"algorithm={algorithm}", "image_size=20", "agent.hidden_dim=16")
+    reference, steps = PLAIN[algorithm](image_size=20, width=16), []
+
+    def record(optimizer):
+        for group in optimizer.param_groups:
+            sizes = [p.numel() for p in group["params"] if p.grad is not None]
+            steps[-1][group["lr"]] += sum(sizes)
+
+    monkeypatch.setattr(Adam, "step", record)
+    monkeypatch.setattr(torch.optim.Adam, "step", record)
+    for index in range(2):
+        chunks = random_chunks(4, agent.context)
+        batch = {key: chunks[key] for key in ("pixels", "action")}
+        batch |= {"next_pixels": chunks["next", "pixels"], "reward": chunks["next", "reward"]}
+        for learner, data in ((agent, chunks), (reference, batch)):
+            steps.append(Counter())
+            learner.update(data, index)
+        assert steps[-2] == steps[-1] != Counter()

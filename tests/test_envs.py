@@ -45,7 +45,7 @@ def test_specs_in_each_setting(setting, clips):
     ],
 )
 def test_pixels_and_rewards_equal_dm_control(task, domain, repeat):
-    rollout = make_env(task, seed=3).rollout(3)
+    rollout = make_env(task, seed=3).rollout(25)
     from dm_control import suite
 
     stock = suite.load(domain, task.removeprefix(domain + "_"), task_kwargs={"random": 3})

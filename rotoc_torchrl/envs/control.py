@@ -1,6 +1,7 @@
 """A dm_control suite task as a TorchRL environment that renders once per decision."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from torchrl.envs import EnvBase
 
 from rotoc_torchrl.envs.rendering import choose_backend, rendering_failure
 from rotoc_torchrl.errors import RotocError, unknown
-from rotoc_torchrl.tasks import EPISODE_STEPS
+from rotoc_torchrl.tasks import EPISODE_STEPS, PAPER_TASKS
 
 # Camera 0 shows the quadruped from too far away; DrQ-v2 and Dreamer use camera 2.
 CAMERAS = {"quadruped": 2}
 UNBOUNDED_ACTION = 1e9
+PLANE, DECORATION = 0, 4  # MuJoCo's mjGEOM_PLANE and mjCAT_DECOR
 
 
 class ControlEnv(EnvBase):
@@ -42,7 +44,14 @@ class ControlEnv(EnvBase):
         self._episode_steps = episode_steps
         self._elapsed = 0
         self._flags = {} if shadows else {"shadow": False, "reflection": False}
-        self._camera = _open_camera(self._env.physics, image_size, CAMERAS.get(domain, 0))
+        floors: list[Any] = []
+        camera_id = CAMERAS.get(domain, 0)
+        self._camera = _open_camera(self.physics, image_size, camera_id, _unshading(floors))
+        # Nothing is seen below these tasks' floors, and a test holds this renderer to that.
+        if shadows and task in PAPER_TASKS and "llvmpipe" in self.renderer:
+            self._camera.update()
+            geoms = self._camera.scene.geoms
+            floors += [g for g in geoms if g.type == PLANE and g.mat[2, 2] == 1]
 
         actions = self._env.action_spec()
         low = np.where(actions.minimum < -UNBOUNDED_ACTION, -1.0, actions.minimum)
@@ -133,12 +142,22 @@ def _load(task: str) -> tuple[Any, str]:
     return env, domain
 
 
-def _open_camera(physics: Any, size: int, camera_id: int) -> Any:
+def _unshading(geoms: list[Any]) -> Callable[[Any, Any], None]:
+    """Keeps `geoms` from casting shadows. A floor's would fill the 2048 x 2048 shadow map."""
+
+    def before_render(physics: Any, scene: Any) -> None:
+        for geom in geoms:
+            geom.category = DECORATION
+
+    return before_render
+
+
+def _open_camera(physics: Any, size: int, camera_id: int, before_render: Any) -> Any:
     from dm_control.mujoco import Camera
 
     # The default 640 x 480 buffer gives the same pixels and takes longer to clear.
     physics.model.vis.global_.offwidth = physics.model.vis.global_.offheight = size
     try:
-        return Camera(physics, size, size, camera_id)
+        return Camera(physics, size, size, camera_id, scene_callback=before_render)
     except Exception as error:  # Each backend fails with an error class of its own.
         raise rendering_failure(error) from error

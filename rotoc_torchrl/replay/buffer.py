@@ -155,8 +155,9 @@ class _HistorySampler(ChunkSampler):
         self, storage: Storage, fallback: bool = True
     ) -> tuple[Tensor, Tensor, Tensor]:
         starts, stops = self._spans()
-        places = (torch.stack([starts, stops - 1]) - self.origin) % storage.max_size
-        return places[0, :, None], places[1, :, None], stops - starts
+        # The sampler wraps the rows that it draws, and reads no stop.
+        places = (starts - self.origin).unsqueeze(-1)
+        return places, places, stops - starts
 
     def sample(self, storage: Storage, batch_size: int) -> tuple[Any, dict[str, Any]]:
         (chunks,), _ = super().sample(storage, batch_size)

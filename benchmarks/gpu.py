@@ -1,0 +1,81 @@
+"""Check and time the opt-in GPU path, in under ten minutes: python -m benchmarks.gpu
+
+It exits with 1 if a check fails. With `device=cpu` it checks all but CUDA graphs and waits.
+"""
+
+import argparse
+import signal
+import sys
+import time
+
+import psutil
+import torch
+import torch._inductor.config
+
+from benchmarks import speed
+from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.training import building, cost
+from rotoc_torchrl.training.compose import compose_config
+
+LIMIT_SECONDS = 570
+FAST = ["compile=true", "precision=bfloat16", "eval_workers=4"]
+
+
+def check(overrides, device):
+    """With the same noise, four fast updates of small networks give the losses of eager ones."""
+    torch._inductor.config.fallback_random = True
+    torch.backends.cudnn.allow_tf32 = False
+    small = [*overrides, "preset=smoke", "precision=float32", "agent.actor_every=1"]
+    fast = compose_config([*small, "agent.target_every=1"])
+    histories = []
+    for config in (fast, fast.replace(compile=False, cuda_graphs=False)):
+        torch.manual_seed(0)
+        agent = building.build_agent(config, 1, device)
+        updater = building.build_updater(config, agent, device)
+        batches = [cost.random_chunks(16, agent.context).to(device) for _ in range(4)]
+        history = []
+        for index, chunks in enumerate(batches):
+            if device.type == "cuda":
+                # The first update may wait for the GPU, while it records and compiles.
+                torch.cuda.set_sync_debug_mode("error" if index else "default")
+            history.append({k: v.detach().clone() for k, v in updater(chunks, index).items()})
+        if device.type == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+        histories.append(history)
+    torch.testing.assert_close(*histories, rtol=1e-2, atol=1e-2)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", help="key=value, on top of the fast settings")
+    given = parser.parse_args().overrides
+    began = time.monotonic()
+    try:
+        device = building.pick_device(compose_config(["device=cuda", *given]).device)
+    except RotocError as error:
+        parser.error(str(error))
+    overrides = [*FAST, f"device={device}", f"cuda_graphs={device.type == 'cuda'}", *given]
+
+    def out_of_time(*_):
+        for child in psutil.Process().children(recursive=True):
+            child.kill()
+        sys.exit(f"Stopped after {LIMIT_SECONDS} s. Compiled code is cached: run it again.")
+
+    signal.signal(signal.SIGALRM, out_of_time)
+    signal.alarm(LIMIT_SECONDS)
+    speed.apart(check, overrides, device)
+    waits = ", and none waits for the GPU" if device.type == "cuda" else ""
+    print(f"The fast updates equal the eager ones{waits}.\n")
+
+    table = speed.Table(overrides, ["drqv2"])
+    table.print_heading()
+    for group in (table.step, table.updates, table.backgrounds):
+        for row in group():
+            speed.print_row(row)
+    # The rest of the time goes to a real run, which shows whether the fast path learns.
+    for row in table.run(limit=LIMIT_SECONDS - 10 - (time.monotonic() - began)):
+        speed.print_row(row)
+
+
+if __name__ == "__main__":
+    main()
