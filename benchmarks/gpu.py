@@ -13,7 +13,7 @@ import torch
 import torch._inductor.config
 
 from benchmarks import speed
-from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.errors import plain_errors
 from rotoc_torchrl.training import building, cost
 from rotoc_torchrl.training.compose import compose_config
 
@@ -50,11 +50,9 @@ def main():
     parser.add_argument("overrides", nargs="*", help="key=value, on top of the fast settings")
     given = parser.parse_args().overrides
     began = time.monotonic()
-    try:
-        device = building.pick_device(compose_config(["device=cuda", *given]).device)
-    except RotocError as error:
-        parser.error(str(error))
+    device = building.pick_device(compose_config(["device=cuda", *given]).device)
     overrides = [*FAST, f"device={device}", f"cuda_graphs={device.type == 'cuda'}", *given]
+    table = speed.Table(overrides, ["drqv2"])
 
     def out_of_time(*_):
         for child in psutil.Process().children(recursive=True):
@@ -67,7 +65,6 @@ def main():
     waits = ", and none waits for the GPU" if device.type == "cuda" else ""
     print(f"The fast updates equal the eager ones{waits}.\n")
 
-    table = speed.Table(overrides, ["drqv2"])
     table.print_heading()
     for group in (table.step, table.updates, table.backgrounds):
         for row in group():
@@ -78,4 +75,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with plain_errors():
+        main()

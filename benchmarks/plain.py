@@ -43,11 +43,9 @@ def random_shift(images: Tensor, pad: int = 4) -> Tensor:
         return images
     size = images.shape[-1]
     padded = F.pad(images.flatten(0, -4).float(), [pad] * 4, mode="replicate")
-    offsets = torch.randint(2 * pad + 1, (len(padded), 2)).tolist()
-    crops = [
-        image[:, y : y + size, x : x + size] for image, (y, x) in zip(padded, offsets, strict=True)
-    ]
-    return torch.stack(crops).view(images.shape)
+    y, x = torch.randint(2 * pad + 1, (2, len(padded)), device=images.device)
+    windows = padded.unfold(2, size, 1).unfold(3, size, 1)
+    return windows[torch.arange(len(padded), device=images.device), :, y, x].view(images.shape)
 
 
 def adam(lr: float, *parts: nn.Module | nn.Parameter) -> torch.optim.Adam:
@@ -100,6 +98,8 @@ class WithTargets(nn.Module):
 class PlainSAC(WithTargets):
     """A subclass adds its own loss in `auxiliary_step`."""
 
+    n_step = 1
+
     def __init__(self, action_dim: int = 1, image_size: int = 84, width: int = 1024) -> None:
         super().__init__()
         self.action_dim = action_dim
@@ -132,7 +132,7 @@ class PlainSAC(WithTargets):
             action, log_prob = self.act(first["next_pixels"])
             inputs = torch.cat([self.critic_input(first["next_pixels"], self.targets), action], -1)
             value = torch.min(*(critic(inputs) for critic in self.targets.critics))
-            target = first["reward"] + 0.99 * (value - self.log_alpha.exp() * log_prob)
+            target = first["reward"] + 0.99**self.n_step * (value - self.log_alpha.exp() * log_prob)
         inputs = torch.cat([self.critic_input(first["pixels"], self), first["action"]], -1)
         return sum(F.mse_loss(critic(inputs), target) for critic in self.critics)
 
@@ -152,6 +152,8 @@ class PlainSAC(WithTargets):
         batch = batch | {key: random_shift(batch[key], pad) for key in ("pixels", "next_pixels")}
         losses = self.auxiliary_step(batch, index)
         first = {key: value[:, 0] for key, value in batch.items()}
+        first["next_pixels"] = batch["next_pixels"][:, self.n_step - 1]
+        first["reward"] = sum(0.99**k * batch["reward"][:, k] for k in range(self.n_step))
         losses["critic"] = self.critic_loss(first)
         step(self.critic_optimizer, losses["critic"])
         if index % 2 == 0:

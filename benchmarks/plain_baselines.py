@@ -24,6 +24,28 @@ from benchmarks.plain import (
 )
 
 
+class PlainMultistep(PlainROTOC):
+    n_step = 3
+
+    def auxiliary_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
+        latent = gaussian(self.stochastic(self.encoder(batch["pixels"]))).rsample()
+        following = self.targets.stochastic(self.targets.encoder(batch["next_pixels"]))
+        keys = self.targets.prediction(gaussian(following).rsample())
+        horizons = torch.arange(1, 4, device=keys.device)
+        loss = 0
+        for lag in range(3):
+            inputs = torch.cat([latent, batch["action"][:, lag:]], -1)
+            terms = infonce(self.prediction(self.projection(inputs)), self.score, keys[:, lag:])
+            if lag == 0:
+                batch["reward"] = batch["reward"] + 0.001 * terms.detach()
+            predicted = gaussian(self.transition(inputs))
+            kl = kl_divergence(gaussian(following[:, lag:]), predicted).sum(-1)
+            loss += ((terms[..., 0] + 0.1 * kl) / horizons[lag:]).mean(0).sum() / 3
+            latent = predicted.rsample()[:, :-1]
+        step(self.aux_optimizer, loss)
+        return {"aux": loss}
+
+
 class PlainDB(PlainSAC):
     def __init__(self, image_size: int = 84, width: int = 1024) -> None:
         super().__init__(1, image_size, width)
@@ -179,6 +201,7 @@ class PlainDrQV2(WithTargets):
 PLAIN = {
     "rotoc": PlainROTOC,
     **{f"rotoc_no_{x}": partial(PlainROTOC, without=x) for x in ("reward", "kl", "infonce")},
+    "rotoc_multistep": PlainMultistep,
     "sac": PlainSAC,
     "db": PlainDB,
     "rpc": PlainRPC,

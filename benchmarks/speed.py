@@ -14,13 +14,16 @@ import torch
 
 from benchmarks import runs, timing, workloads
 from benchmarks.plain_baselines import PLAIN
+from rotoc_torchrl.errors import RotocError, plain_errors
 from rotoc_torchrl.training.building import pick_device, pick_precision
 from rotoc_torchrl.training.compose import compose_config
 from rotoc_torchrl.training.provenance import hardware
 
 Row = tuple[str, ...]
 GROUPS = ("step", "updates", "envs", "backgrounds", "replay", "evaluation", "quick", "run")
-ALGORITHMS = (*PLAIN, "rotoc_multistep", "plan2explore")
+ALGORITHMS = (*PLAIN, "plan2explore")
+# Any other key would change the work on our side alone.
+KEYS = ("device", "precision", "threads", "compile", "cuda_graphs", "eval_workers", "seed")
 
 
 def apart(function, *arguments):
@@ -38,6 +41,9 @@ class Table:
     """Each method yields the rows of one group. `overrides` apply to our side alone."""
 
     def __init__(self, overrides: list[str], algorithms=ALGORITHMS) -> None:
+        for word in overrides:
+            if word.partition("=")[0] not in KEYS:
+                raise RotocError(f"{word}: the benchmarks take only {', '.join(KEYS)}")
         self.overrides, self.algorithms = overrides, algorithms
         config = compose_config(overrides)
         self.device = pick_device(config.device)
@@ -52,7 +58,7 @@ class Table:
 
     @cached_property
     def step_seconds(self) -> float:
-        return runs.step_seconds(8 if self.device.type == "cpu" else 500, *self.overrides)
+        return runs.step_seconds(8 if self.device.type == "cpu" else 1500, *self.overrides)
 
     def share(self, algorithm: str, seconds: float) -> str:
         return f"{workloads.update_flops(algorithm) / seconds / self.peak:.0%}"
@@ -106,6 +112,12 @@ class Table:
         if self.device.type == "cuda":
             seconds, curve = runs.race(limit, math.inf, *self.overrides)
             yield "cartpole swingup to 500K steps", outcome(seconds, curve)
+            if curve:
+                updating = (max(curve) // 8 - 1000) * self.step_seconds
+                yield (
+                    "its share in start-up, evaluation and saving",
+                    f"{1 - updating / seconds:.0%}",
+                )
 
     def print_heading(self) -> None:
         print(f"{hardware(self.device)}, torch {torch.__version__}, overrides {self.overrides}")
@@ -148,4 +160,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with plain_errors():
+        main()

@@ -37,6 +37,7 @@ _scratch = tempfile.TemporaryDirectory()
 def update(device, algorithm, overrides=()):
     tune_allocator()
     config, index = compose_config([*overrides, f"algorithm={algorithm}"]), count()
+    torch.set_num_threads(config.threads or torch.get_num_threads())
     precision = building.pick_precision(config.precision, device)
     agent = building.build_agent(config, 1, device, precision)
     updater = building.build_updater(config, agent, device)
@@ -101,7 +102,7 @@ def env_step(device, task, setting):
     return _stepper(make_env(task, setting, _clip() if setting == "video" else None, seed=0))
 
 
-def stock_env_step(device, task, setting):
+def stock_env_step(device, task):
     """TorchRL has no backgrounds, so this is its plain pixel environment in every setting."""
     return _stepper(_stock_env(task))
 

@@ -38,17 +38,19 @@ def test_a_kill_loses_no_evaluation_and_leaves_no_worker(straight, tmp_path):
     assert not list(tmp_path.glob("checkpoint/awaited/*"))
 
 
-def test_ctrl_c_is_quiet_and_the_run_may_go_on_without_workers(straight, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_all_is_quiet_and_the_run_may_go_on_without_workers(number, straight, tmp_path):
     process = launch(tmp_path, *RUN, "eval_workers=1", start_new_session=True)
     wait_for_step(process, tmp_path, 320)
-    os.killpg(process.pid, signal.SIGINT)
-    assert "Traceback" not in finish(process, 130)
+    os.killpg(process.pid, number)
+    assert "Traceback" not in finish(process, 128 + number)
     assert awaited(tmp_path)
     assert_same_run(smoke_run(tmp_path, *RUN), straight)
 
 
-def test_a_dead_worker_is_reported(tmp_path):
-    process = launch(tmp_path, *RUN, "eval_workers=1")
-    wait_for_step(process, tmp_path, 320)
+def test_a_dead_worker_is_reported_and_the_run_saved(tmp_path):
+    process = launch(tmp_path, *RUN, "eval_workers=2", "checkpoint_every=10000")
+    wait_for_step(process, tmp_path, 560)
     workers_of(process)[0].kill()
     assert "an evaluation worker died" in finish(process, 2)
+    assert RunFolder(tmp_path).checkpoint.manifest().step >= 560

@@ -22,7 +22,7 @@ from rotoc_torchrl.training.experience import Experience
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.logs import Mirror, Table
 from rotoc_torchrl.training.updater import Updater
-from rotoc_torchrl.training.workers import EvaluationWorkers
+from rotoc_torchrl.training.workers import EvaluationWorkers, WorkerError
 
 
 @dataclass
@@ -99,6 +99,11 @@ class Trainer:
                     bar.update(min(progress.step, config.steps) - bar.n)
             except process.Stopped:
                 self._save()
+                raise
+            except WorkerError:
+                self._save()
+                # A signal to the whole job ends the workers too, and is no failure.
+                stop.check()
                 raise
             except FloatingPointError as error:
                 raise RotocError(

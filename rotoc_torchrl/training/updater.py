@@ -6,7 +6,7 @@ steps. It holds no TensorDict and no branch, so `torch.compile` takes it as a si
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -44,13 +44,18 @@ class Updater:
         if not self._period:
             return self.agent.update(chunks, index)
         phase = index % self._period
-        if phase not in self._recordings:
-            self._recordings[phase] = self._prepare(chunks, phase)
-        with torch.no_grad():
-            return self._recordings[phase](*_leaves(chunks))
+        device = chunks["action"].device
+        # A CUDA graph is captured and replayed on the current GPU, wherever its tensors are.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            if phase not in self._recordings:
+                self._recordings[phase] = self._prepare(chunks, phase, device)
+            with torch.no_grad():
+                return self._recordings[phase](*_leaves(chunks))
 
-    def _prepare(self, chunks: TensorDictBase, phase: int) -> Callable[..., Metrics]:
-        with _rehearsal(self.agent, chunks["action"].device):
+    def _prepare(
+        self, chunks: TensorDictBase, phase: int, device: torch.device
+    ) -> Callable[..., Metrics]:
+        with _rehearsal(self.agent, device):
             recording = record(self.agent, chunks, phase)
             run: Callable[..., Metrics] = recording
             if self.compiler:
@@ -61,7 +66,7 @@ class Updater:
                     dynamic=False,
                 )
             if self.cuda_graphs:
-                run = CudaGraphModule(run, warmup=CAPTURE_WARMUP)
+                run = CudaGraphModule(run, warmup=CAPTURE_WARMUP, device=device)
             with torch.no_grad():
                 for _ in range(1 + CAPTURE_WARMUP * self.cuda_graphs):
                     run(*_leaves(chunks))

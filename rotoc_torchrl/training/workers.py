@@ -23,6 +23,10 @@ from rotoc_torchrl.training.packing import read_packed
 _own_parts: tuple[PixelEnv, Agent] | None = None
 
 
+class WorkerError(RotocError):
+    """An evaluation failed. The state of training is sound."""
+
+
 class EvaluationWorkers:
     """A pool that starts on the first `submit`, and ends with `close` or with this process."""
 
@@ -38,10 +42,10 @@ class EvaluationWorkers:
             lifeline, self._lifeline = context.Pipe(duplex=False)
             count = max(1, self.config.eval_workers)
             self._pool = ProcessPoolExecutor(count, context, _start, (lifeline,))
-        # Workers inherit the mask, so a signal to the whole job is left to the trainer.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        # Workers inherit the mask, so Ctrl-C is left to the trainer.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
-            with _reporting_death():
+            with _reporting_failure():
                 self._results[step] = self._pool.submit(
                     _evaluate, self.config, self.precision, step, weights
                 )
@@ -55,7 +59,7 @@ class EvaluationWorkers:
         """Waits for the returns of `step`, unless the run is asked to stop."""
         while not wait([self._results[step]], timeout=0.1).done:
             stop.check()
-        with _reporting_death():
+        with _reporting_failure():
             return self._results.pop(step).result()
 
     def close(self) -> None:
@@ -65,14 +69,16 @@ class EvaluationWorkers:
 
 
 @contextmanager
-def _reporting_death() -> Iterator[None]:
+def _reporting_failure() -> Iterator[None]:
     try:
         yield
     except BrokenExecutor:
-        raise RotocError(
+        raise WorkerError(
             "an evaluation worker died. The same command resumes the run; "
             "eval_workers=0 evaluates without workers."
         ) from None
+    except RotocError as error:
+        raise WorkerError(f"in an evaluation worker: {error}") from None
 
 
 def _start(lifeline: Connection) -> None:
