@@ -5,10 +5,13 @@ Every measure has a process of its own, so that the baseline keeps the stock all
 
 import argparse
 import math
+import os
+import statistics
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cached_property
 from multiprocessing import get_context
+from timeit import timeit
 
 import torch
 
@@ -21,6 +24,7 @@ from rotoc_torchrl.training.provenance import hardware
 
 Row = tuple[str, ...]
 GROUPS = ("step", "updates", "envs", "backgrounds", "replay", "evaluation", "quick", "run")
+SETTINGS = ("standard", "noise", "video")
 ALGORITHMS = (*PLAIN, "plan2explore")
 # Any other key would change the work on our side alone.
 KEYS = ("device", "precision", "threads", "compile", "cuda_graphs", "eval_workers", "seed")
@@ -35,6 +39,13 @@ def apart(function, *arguments):
 
 def _time(workload, device, *arguments):
     return timing.seconds(workload(device, *arguments), device)
+
+
+def _time_envs(task):
+    """The stock step and ours in each setting, in turns, since rendering's speed drifts."""
+    calls = [workloads.stock_env_step(task), *(workloads.env_step(task, s) for s in SETTINGS)]
+    turns = [[timeit(call, number=5) / 5 for call in calls] for _ in range(9)]
+    return [statistics.fmean(times) for times in zip(*turns[1:], strict=True)]
 
 
 class Table:
@@ -74,10 +85,9 @@ class Table:
             yield *timed(f"`{name}` update", ours, plain), self.share(name, ours)
 
     def envs(self) -> Iterator[Row]:
-        for task in ("cartpole_swingup", "cheetah_run"):
-            stock = self.time(workloads.stock_env_step, task)
-            for setting in ("standard", "noise", "video"):
-                ours = self.time(workloads.env_step, task, setting)
+        for task in ("cartpole_swingup", "ball_in_cup_catch", "reacher_easy", "cheetah_run"):
+            stock, *times = apart(_time_envs, task)
+            for setting, ours in zip(SETTINGS, times, strict=True):
                 yield timed(f"`make_env` step, {task}, {setting}", ours, stock)
 
     def backgrounds(self) -> Iterator[Row]:
@@ -88,9 +98,11 @@ class Table:
                 yield timed(f"{setting} on a frame, in batches of {batch}", *times)
 
     def replay(self) -> Iterator[Row]:
-        for rows in (1000, 1_000_000):
-            times = (self.time(each, rows) for each in (workloads.draw, workloads.stock_draw))
-            yield timed(f"a draw of 8 x 8 frames from {rows:,} rows", *times)
+        # A million full-size frames would take 21 GB, and the stock buffer six times as much.
+        for size, rows in ((84, 1000), (84, 30_000), (8, 1000), (8, 1_000_000)):
+            pair = (workloads.draw, workloads.stock_draw)
+            times = (self.time(each, rows, size) for each in pair)
+            yield timed(f"a draw of {size} x {size} frames from {rows:,} rows", *times)
         full, later = apart(workloads.replay_bytes, self.device)
         stock = apart(workloads.stock_replay_bytes)
         for title, size in (("", full), (", after as many again", later)):
@@ -148,6 +160,7 @@ def main() -> None:
         nargs="*",
         help=f"groups of rows ({', '.join(GROUPS)}), algorithms for the updates, and key=value",
     )
+    os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
     words = parser.parse_args().words
     overrides = [word for word in words if "=" in word]
     if unknown := set(words) - {*overrides, *GROUPS, *ALGORITHMS}:

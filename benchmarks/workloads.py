@@ -20,8 +20,8 @@ from benchmarks import timing
 from benchmarks.plain import PlainROTOC
 from benchmarks.plain_baselines import PLAIN
 from rotoc_torchrl import make_env
+from rotoc_torchrl.envs.control import find_task
 from rotoc_torchrl.envs.pixels import make_background
-from rotoc_torchrl.envs.rendering import choose_backend
 from rotoc_torchrl.replay import FrameReplay
 from rotoc_torchrl.tasks import PAPER_TASKS
 from rotoc_torchrl.training import building, cost, media
@@ -76,7 +76,13 @@ def evaluation_episode(device):
 
 def plain_evaluation_episode(device):
     env, agent = _stock_stacked_env(), PlainROTOC().to(device)
-    return lambda: env.rollout(EPISODE_DECISIONS, lambda state: _decide(agent, state, device))
+
+    def episode():
+        state = env.reset()
+        for _ in range(EPISODE_DECISIONS):
+            state = env.step_mdp(env.step(_decide(agent, state, device)))
+
+    return episode
 
 
 def plain_training_step(device):
@@ -98,11 +104,11 @@ def plain_training_step(device):
     return step
 
 
-def env_step(device, task, setting):
+def env_step(task, setting):
     return _stepper(make_env(task, setting, _clip() if setting == "video" else None, seed=0))
 
 
-def stock_env_step(device, task):
+def stock_env_step(task):
     """TorchRL has no backgrounds, so this is its plain pixel environment in every setting."""
     return _stepper(_stock_env(task))
 
@@ -125,9 +131,10 @@ def plain_background(device, setting, batch):
     return paint
 
 
-def draw(device, rows):
+def draw(device, rows, size):
+    tune_allocator()
     replay = FrameReplay(rows, BATCH, LENGTH, 3, device)
-    replay.write(_rows(rows, 8))
+    replay.write(_rows(rows, size))
     return replay.sample
 
 
@@ -154,8 +161,8 @@ def stock_replay_bytes():
     return 100_000 * _stock_stacked_env().rollout(1).bytes()
 
 
-def stock_draw(device, rows):
-    buffer, stacks = _stock_buffer(rows), torch.zeros(rows, 9, 8, 8, dtype=torch.uint8)
+def stock_draw(device, rows, size):
+    buffer, stacks = _stock_buffer(rows), torch.zeros(rows, 9, size, size, dtype=torch.uint8)
     following = {"pixels": stacks, "done": (torch.arange(rows) % 125 == 124)[:, None]}
     buffer.extend(TensorDict(pixels=stacks, next=following, batch_size=[rows]))
     return buffer.sample
@@ -191,12 +198,12 @@ def _stock_buffer(rows):
 
 
 def _stock_env(task):
-    choose_backend()
+    names = find_task(task)
     from dm_control import suite
 
     # DMControlEnv cannot be given an image size, and would render 320 x 240.
     return DMControlWrapper(
-        suite.load(*task.split("_", 1)),
+        suite.load(*names, task_kwargs={"random": 0}),
         from_pixels=True,
         render_kwargs={"height": 84, "width": 84},
         frame_skip=PAPER_TASKS[task].action_repeat,
@@ -204,11 +211,13 @@ def _stock_env(task):
 
 
 def _stepper(env):
-    state = env.reset()
+    """Every environment goes through the same states, on which a render's time depends."""
+    state, generator = env.reset(), torch.Generator().manual_seed(0)
 
     def step():
         nonlocal state
-        _, state = env.step_and_maybe_reset(env.rand_action(state))
+        action = 2 * torch.rand(env.action_spec.shape, generator=generator) - 1
+        _, state = env.step_and_maybe_reset(state.set("action", action))
 
     return step
 

@@ -279,6 +279,14 @@ def test_disagreement_is_the_members_variance():
     assert ensemble.disagreement(torch.randn(6), torch.randn(2)).item() == pytest.approx(14 / 3)
 
 
+def test_disagreement_keeps_its_rows_across_blocks(monkeypatch):
+    monkeypatch.setattr(Ensemble, "BLOCK_ROWS", 4)
+    ensemble, belief, action = Ensemble(3, 6, 2, 5, 4), torch.randn(3, 5, 6), torch.randn(3, 5, 2)
+    predictions = torch.stack([ensemble.predict(k, belief, action) for k in range(3)])
+    expected = predictions.var(0, correction=0).mean(-1, keepdim=True)
+    torch.testing.assert_close(ensemble.disagreement(belief, action), expected)
+
+
 def test_imagination():
     model, actor, value = small_world(), DreamActor(9, 2, 8, 1), dense(9, 8, 1, 1)
     loss = ImaginationLoss(model, actor, value, lambda s, a: model.reward(*s), 3, 0.9, 0.8)

@@ -171,8 +171,8 @@ class NoiseBackground(Background):
             generator = torch.Generator(frames.device).manual_seed(seed)
         noise = torch.empty(frames.shape, device=generator.device)
         noise.normal_(0, self.STD, generator=generator)
-        # The step through a wide integer makes the wrap well defined.
-        return noise.to(torch.int32).to(torch.uint8)
+        # The step through a wider integer makes the wrap well defined.
+        return noise.to(torch.int16).to(torch.uint8)
 
 
 class VideoBackground(Background):

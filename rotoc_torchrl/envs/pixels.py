@@ -2,7 +2,11 @@
 
 from typing import get_args
 
-from torchrl.envs import CatFrames, Compose, EnvBase, InitTracker, TransformedEnv
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded, Composite
+from torchrl.envs import Compose, EnvBase, InitTracker, Transform, TransformedEnv
 
 from rotoc_torchrl.envs.backgrounds import Background, NoiseBackground, VideoBackground
 from rotoc_torchrl.envs.clips import Source
@@ -10,6 +14,35 @@ from rotoc_torchrl.envs.control import ControlEnv
 from rotoc_torchrl.errors import RotocError, unknown
 from rotoc_torchrl.seeding import derive_seed
 from rotoc_torchrl.tasks import EPISODE_STEPS, Setting, task_defaults
+
+
+class FrameStack(Transform):
+    """The last `count` frames of one environment. A reset repeats its frame.
+
+    `CatFrames` gives the same, but its larger copies wake torch's thread pool, which then spins on
+    the cores that a software renderer needs. That costs a quarter of a step.
+    """
+
+    def __init__(self, count: int) -> None:
+        super().__init__(in_keys=["pixels"], out_keys=["pixels"])
+        self.count = count
+        self.frames: tuple[Tensor, ...] = ()
+
+    def transform_observation_spec(self, observation_spec: Composite) -> Composite:
+        frame = observation_spec["pixels"]
+        shape = (self.count * frame.shape[0], *frame.shape[1:])
+        observation_spec["pixels"] = Bounded(0, 255, shape, frame.device, frame.dtype)
+        return observation_spec
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        self.frames = (tensordict_reset["pixels"].clone(),) * self.count
+        return tensordict_reset.set("pixels", torch.cat(self.frames))
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        self.frames = (*self.frames[1:], next_tensordict["pixels"].clone())
+        return next_tensordict.set("pixels", torch.cat(self.frames))
 
 
 class PixelEnv(TransformedEnv):
@@ -21,9 +54,10 @@ class PixelEnv(TransformedEnv):
     def __init__(
         self, simulator: EnvBase, background: Background | None = None, frame_stack: int = 3
     ) -> None:
+        if frame_stack < 1:
+            raise RotocError(f"frame_stack must be at least 1, got {frame_stack}")
         steps = [] if background is None else [background]
-        stack = CatFrames(frame_stack, dim=-3, in_keys=["pixels"])
-        super().__init__(simulator, Compose(*steps, stack, InitTracker()))
+        super().__init__(simulator, Compose(*steps, FrameStack(frame_stack), InitTracker()))
 
     @property
     def background(self) -> Background | None:

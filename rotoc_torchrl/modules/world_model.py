@@ -146,6 +146,8 @@ class WorldModel(nn.Module):
 class Ensemble(nn.Module):
     """Independent MLPs that each predict the embedding e_t from h_t and the action before it."""
 
+    BLOCK_ROWS = 2500
+
     def __init__(
         self, members: int, belief_dim: int, action_dim: int, width: int, out: int
     ) -> None:
@@ -172,10 +174,13 @@ class Ensemble(nn.Module):
     @torch.no_grad()
     def disagreement(self, belief: Tensor, action: Tensor) -> Tensor:
         """The members' variance, averaged over the embedding: `[..., 1]`."""
-        predictions = torch.stack(
-            [self.predict(k, belief, action) for k in range(len(self.members))]
-        )
-        return (predictions - predictions.mean(0)).square().mean((0, -1)).unsqueeze(-1)
+        # In blocks: at the paper's size, all the predictions at once take 0.8 GB.
+        blocks = (x.reshape(-1, x.shape[-1]).split(self.BLOCK_ROWS) for x in (belief, action))
+        variances = []
+        for block in zip(*blocks, strict=True):
+            predictions = torch.stack([self.predict(k, *block) for k in range(len(self.members))])
+            variances.append(predictions.sub_(predictions.mean(0)).square_().mean((0, -1)))
+        return torch.cat(variances).view(*belief.shape[:-1], 1)
 
 
 class DreamActor(nn.Module):
