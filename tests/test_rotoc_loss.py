@@ -200,7 +200,8 @@ def test_it_keeps_the_predictable_dimensions_and_drops_the_noise():
 def test_each_horizon_against_a_loop_over_rollouts(monkeypatch):
     # With a fixed offset for noise, the order of the draws does not matter.
     monkeypatch.setattr(rotoc.heads, "sample", lambda loc, scale: loc + 0.5 * scale)
-    loss, batch = make_loss(horizon=3, reduction="none")[0], make_batch(5, 4)
+    loss, batch = make_loss(horizon=3, reward_weight=2, reduction="none")[0], make_batch(5, 4)
+    rewards = batch["next", "reward"] = torch.randn(5, 4, 1)
     out = loss(batch)
 
     def sampled(gaussian):
@@ -211,7 +212,7 @@ def test_each_horizon_against_a_loop_over_rollouts(monkeypatch):
     q, d = loss.transition_model.module, loss.projection_head.module
     actions, following = batch["action"], g(phi(batch["next", "observation"]))
     keys = f(sampled(following))
-    infonces, kls = [[] for _ in range(4)], [[] for _ in range(4)]
+    infonces, kls, errors = ([[] for _ in range(4)] for _ in range(3))
     for start in range(4):
         z = sampled(g(phi(batch["observation"][:, start])))
         for t in range(start, min(4, start + 3)):
@@ -220,8 +221,9 @@ def test_each_horizon_against_a_loop_over_rollouts(monkeypatch):
             infonces[t].append((query @ pool.T).logsumexp(1) - (query * keys[:, t]).sum(1))
             target = Normal(following[0][:, t], following[1][:, t])
             kls[t].append(0.1 * kl_divergence(target, Normal(*q(z, actions[:, t]))).sum(1))
+            errors[t].append(2 * (loss.reward_head(z, actions[:, t]) - rewards[:, t])[:, 0] ** 2)
             z = sampled(q(z, actions[:, t]))
-    for key, terms in (("loss_infonce", infonces), ("loss_kl", kls)):
+    for key, terms in (("loss_infonce", infonces), ("loss_kl", kls), ("loss_reward", errors)):
         expected = torch.stack([sum(each) / len(each) for each in terms], 1)
         torch.testing.assert_close(out[key], expected, rtol=1e-4, atol=1e-4)
     one_step = torch.stack([each[-1] for each in infonces], 1)
@@ -233,6 +235,16 @@ def test_each_horizon_against_a_loop_over_rollouts(monkeypatch):
 def test_a_longer_horizon_trains_the_transition_model_through_infonce():
     loss, _ = make_loss(horizon=2, kl_weight=0)
     assert "transition_model" in parts_reached(loss(make_batch(6, 2))["loss_infonce"], loss)
+
+
+def test_the_reward_term_declares_its_keys_and_trains_the_encoder():
+    loss, batch = make_loss(reward_weight=1)[0], make_batch(6, 2)
+    with pytest.raises(KeyError, match="reward"):
+        loss(batch)
+    out = loss(batch.set(("next", "reward"), torch.randn(6, 2, 1)))
+    assert set(out.keys()) == set(loss.out_keys)
+    reached = {"encoder", "stochastic_encoder", "reward_head"}
+    assert parts_reached(out["loss_reward"], loss) == reached
 
 
 @pytest.mark.parametrize("shape", [(6,), (6, 2)])

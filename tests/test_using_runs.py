@@ -108,7 +108,8 @@ def test_a_run_stored_in_format_1_opens_and_resumes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "added"), [("plan2explore", ["blur", "prior_weight"]), ("rotoc", ["horizon"])]
+    ("algorithm", "added"),
+    [("plan2explore", ["blur", "prior_weight"]), ("rotoc", ["horizon", "reward_weight"])],
 )
 def test_agent_keys_that_format_1_lacks_get_their_old_values(algorithm, added, tmp_path):
     run = smoke_run(tmp_path, f"algorithm={algorithm}", "steps=200", "eval_episodes=0")

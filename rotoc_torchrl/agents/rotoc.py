@@ -17,6 +17,7 @@ class ROTOCSettings(AuxiliarySettings):
     horizon: PositiveInt
     kl_weight: NonNegativeFloat
     infonce_weight: NonNegativeFloat
+    reward_weight: NonNegativeFloat
     gaussian_head: GaussianKind
 
     @model_validator(mode="after")
@@ -51,5 +52,6 @@ class ROTOCAgent(AuxiliaryAgent):
             horizon=self.settings.horizon,
             kl_weight=self.settings.kl_weight,
             infonce_weight=self.settings.infonce_weight,
+            reward_weight=self.settings.reward_weight,
             gaussian_head=self.settings.gaussian_head,
         )

@@ -32,10 +32,12 @@ class MomentumEncoderLoss(LossModule):
 
         Attributes:
             action: the action, at the root.
+            reward: the task's reward, under `"next"`, for a loss that reads it.
             intrinsic_reward: written under `"next"`.
         """
 
         action: NestedKey = "action"
+        reward: NestedKey = "reward"
         intrinsic_reward: NestedKey = "intrinsic_reward"
 
     default_keys = _AcceptedKeys

@@ -1,13 +1,13 @@
 """ROTOC's loss: two lower bounds on the total correlation of a rollout."""
 
 import torch
-from tensordict import TensorDict, TensorDictBase, TensorDictParams
+from tensordict import NestedKey, TensorDict, TensorDictBase, TensorDictParams
 from tensordict.nn import TensorDictModule, TensorDictModuleBase
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rotoc_torchrl.errors import RotocError
-from rotoc_torchrl.modules import heads
+from rotoc_torchrl.modules import heads, mlp
 from rotoc_torchrl.objectives.bounds import bilinear_infonce, gaussian_kl
 from rotoc_torchrl.objectives.momentum import MomentumEncoderLoss
 
@@ -39,6 +39,8 @@ class ROTOCLoss(MomentumEncoderLoss):
         horizon: how many steps ahead to predict. 1 is the paper's loss.
         kl_weight: the paper's α. At 0 the term is left out, and at horizon 1 so is q.
         infonce_weight: at 0 the term, its heads and the intrinsic reward are left out.
+        reward_weight: above 0, `loss_reward` is this times the squared error of predicting
+            `("next", "reward")` from z and the action, at every horizon. Not in the paper.
         gaussian_head: how g and q turn outputs into a mean and a standard deviation.
         reduction: `"mean"`, `"sum"` or `"none"`.
 
@@ -81,12 +83,15 @@ class ROTOCLoss(MomentumEncoderLoss):
         horizon: int = 1,
         kl_weight: float = 0.1,
         infonce_weight: float = 1.0,
+        reward_weight: float = 0.0,
         gaussian_head: heads.GaussianKind = "softplus",
         reduction: str = "mean",
     ) -> None:
         super().__init__(encoder, reduction=reduction)
-        if min(kl_weight, infonce_weight) < 0 or not (kl_weight or infonce_weight):
-            raise RotocError("kl_weight and infonce_weight must be at least 0, and one above 0")
+        if min(kl_weight, infonce_weight, reward_weight) < 0 or not (kl_weight or infonce_weight):
+            raise RotocError(
+                "the weights must be at least 0, and kl_weight or infonce_weight above 0"
+            )
         if horizon < 1:
             raise RotocError(f"horizon must be at least 1, got {horizon}")
         self.horizon = horizon
@@ -94,6 +99,7 @@ class ROTOCLoss(MomentumEncoderLoss):
         self.action_dim = action_dim
         self.kl_weight = kl_weight
         self.infonce_weight = infonce_weight
+        self.reward_weight = reward_weight
         self.writes_reward = bool(infonce_weight)
 
         def head() -> nn.Module:
@@ -114,11 +120,18 @@ class ROTOCLoss(MomentumEncoderLoss):
                 prediction.to(device), "prediction_head", create_target_params=True
             )
             self.score_weight = nn.Parameter(torch.rand(latent_dim, latent_dim).to(device))
+        if reward_weight:
+            self.reward_head = mlp(latent_dim + action_dim, hidden_dim, 1).to(device)
+
+    @property
+    def in_keys(self) -> list[NestedKey]:
+        return [*super().in_keys, *[("next", self.tensor_keys.reward)] * bool(self.reward_weight)]
 
     @property
     def out_keys(self) -> list[str]:
         metrics = ["infonce", "infonce_chance"] * bool(self.infonce_weight)
-        return ["loss_infonce", "loss_kl", *metrics, *["kl"] * bool(self.kl_weight)]
+        losses = ["loss_infonce", "loss_kl", *["loss_reward"] * bool(self.reward_weight)]
+        return [*losses, *metrics, *["kl"] * bool(self.kl_weight)]
 
     def feature_loss(self, tensordict: TensorDictBase) -> TensorDictBase:
         """The loss, from online features at the root and target features under `"next"`."""
@@ -135,10 +148,12 @@ class ROTOCLoss(MomentumEncoderLoss):
         )
         if self.infonce_weight:
             ahead["key"] = self._call("target_prediction_head", heads.sample(next_loc, next_scale))
+        if self.reward_weight:
+            ahead["reward"] = self._read(tensordict, ("next", self.tensor_keys.reward), 1)
         zeros = features.new_zeros(tensordict.batch_size)
         if (valid := self._valid(tensordict, zeros)) is not None:
             ahead["valid"] = valid
-        infonces, kls = self._bounds(latent, ahead)
+        infonces, kls, errors = self._terms(latent, ahead)
 
         metrics = {}
         if infonces:
@@ -148,6 +163,9 @@ class ROTOCLoss(MomentumEncoderLoss):
             metrics["infonce_chance"] = pool.sum().log()
         if kls:
             metrics["kl"] = self._metric(kls[0], tensordict)
+        if errors:
+            error = self.reward_weight * _mean_over_horizons(errors)
+            metrics["loss_reward"] = self._reduce_loss(error, tensordict)
         infonce, kl = (_mean_over_horizons(each) if each else zeros for each in (infonces, kls))
         return TensorDict(
             loss_infonce=self._reduce_loss(self.infonce_weight * infonce, tensordict),
@@ -155,9 +173,9 @@ class ROTOCLoss(MomentumEncoderLoss):
             **metrics,
         )
 
-    def _bounds(self, latent: Tensor, ahead: TensorDictBase) -> tuple[list[Tensor], list[Tensor]]:
-        """Both losses at each horizon h, for the last L − h + 1 transitions of each chunk."""
-        infonces, kls = [], []
+    def _terms(self, latent: Tensor, ahead: TensorDictBase) -> tuple[list[Tensor], ...]:
+        """Each loss at each horizon h, for the last L − h + 1 transitions of each chunk."""
+        infonces, kls, errors = [], [], []
         for remaining in reversed(range(self.horizon)):
             action, valid = ahead["action"], ahead.get("valid", None)
             if self.infonce_weight:
@@ -167,10 +185,12 @@ class ROTOCLoss(MomentumEncoderLoss):
                 predicted = self.transition_model.module(latent, action)
             if self.kl_weight:
                 kls.append(gaussian_kl(ahead["loc"], ahead["scale"], *predicted))
+            if self.reward_weight:
+                errors.append((self.reward_head(latent, action) - ahead["reward"]).square()[..., 0])
             if remaining:
                 # Each predicted latent stands in for the encoded one of the following transition.
                 latent, ahead = heads.sample(*predicted)[..., :-1, :], ahead[..., 1:]
-        return infonces, kls
+        return infonces, kls, errors
 
 
 def _mean_over_horizons(losses: list[Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ FORMAT_VERSION = 2
 # of its own, so that a user's subclass of it is too.
 RUN_KEYS = {"eval_workers": 0, "compile": False, "cuda_graphs": False}
 AGENT_KEYS: dict[str, dict[str, Any]] = {
-    "gaussian_head": {"horizon": 1},
+    "gaussian_head": {"horizon": 1, "reward_weight": 0.0},
     "explorer_task_weight": {"blur": 0, "prior_weight": 1.0},
 }
 

@@ -11,6 +11,7 @@ agent:
   horizon: 1
   kl_weight: 0.1
   infonce_weight: 1.0
+  reward_weight: 0.0
   intrinsic_weight: 0.001
   gaussian_head: softplus
   aux_lr: ${preset:1.0e-4,1.0e-3,1.0e-3}

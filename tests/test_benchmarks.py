@@ -1,0 +1,26 @@
+"""The benchmarks' own arithmetic. No test here depends on a time."""
+
+import pytest
+
+from benchmarks import runs, speed, timing, workloads
+from rotoc_torchrl.training.cost import random_chunks
+from tests.helpers import SMOKE, TOY, make_agent
+
+
+def test_flops_of_a_small_batch_extend_to_a_larger_one(monkeypatch):
+    small = ["algorithm=drqv2", "preset=smoke", "batch_size=7"]
+    config, agent = workloads.compose_config(small), make_agent(*small)
+    monkeypatch.setattr(workloads, "compose_config", lambda _: config)
+    counted = timing.flops(lambda: agent.update(random_chunks(7, agent.context), 0))
+    assert workloads.update_flops("drqv2") == counted > 0
+
+
+def test_a_race_ends_at_its_goal():
+    _, curve = runs.race(600, -100, *SMOKE, *TOY, "steps=1000000")
+    assert min(curve) == 200
+    assert max(curve) < 1000000
+
+
+def test_settings_that_would_skew_a_ratio_are_refused():
+    with pytest.raises(ValueError, match="batch_size=8"):
+        speed.Table(["batch_size=8"])
