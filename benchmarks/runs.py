@@ -52,7 +52,7 @@ def race(limit, goal, *overrides):
             for row in _rows(folder / "eval.csv"):
                 returns[int(row["step"])].append(float(row["return"]))
             curve = {step: statistics.fmean(each) for step, each in returns.items()}
-            if ended or elapsed > limit or max(curve.values(), default=0) >= goal:
+            if ended or elapsed > limit or any(score >= goal for score in curve.values()):
                 return elapsed, curve
             time.sleep(1)
 
