@@ -31,6 +31,7 @@ KEYS = ("device", "precision", "threads", "compile", "cuda_graphs", "eval_worker
 
 
 def apart(function, *arguments):
+    os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
     context = get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.workloads", "torch._dynamo"])
     with ProcessPoolExecutor(1, context) as pool:
@@ -160,7 +161,6 @@ def main() -> None:
         nargs="*",
         help=f"groups of rows ({', '.join(GROUPS)}), algorithms for the updates, and key=value",
     )
-    os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
     words = parser.parse_args().words
     overrides = [word for word in words if "=" in word]
     if unknown := set(words) - {*overrides, *GROUPS, *ALGORITHMS}:

@@ -5,12 +5,13 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from torchrl.envs import ParallelEnv, check_env_specs
+from torchrl.envs import CatFrames, ParallelEnv, TransformedEnv, check_env_specs
 
 from rotoc_torchrl import make_env
-from rotoc_torchrl.envs import rendering
+from rotoc_torchrl.envs import PixelEnv, rendering
 from rotoc_torchrl.envs.backgrounds import colour_key
 from tests.helpers import finish, start
+from tests.toys import Sides
 
 SETTINGS = ["standard", "noise", "video"]
 
@@ -178,3 +179,18 @@ def test_without_opengl_the_message_says_what_to_install(fresh_process, monkeypa
     monkeypatch.setattr(rendering, "_load", lambda name: None)
     with pytest.raises(ValueError, match="apt-get install libegl1"):
         rendering.choose_backend()
+
+
+def test_the_frame_stack_is_catframes_and_is_in_the_state_dict():
+    ours = PixelEnv(Sides())
+    stock = TransformedEnv(Sides(), CatFrames(3, -3, in_keys=["pixels"]))
+    rollouts = []
+    for env in (ours, stock):
+        env.set_seed(0)
+        torch.manual_seed(0)
+        rollouts.append(env.rollout(25, break_when_any_done=False))
+    for key in ("pixels", ("next", "pixels")):
+        assert torch.equal(rollouts[0][key], rollouts[1][key])
+    twin = PixelEnv(Sides())
+    twin.load_state_dict(ours.state_dict())
+    assert torch.equal(torch.cat(twin.transform[0].frames), rollouts[0]["next", "pixels"][-1])

@@ -96,8 +96,9 @@ def test_a_newer_format_is_refused(finished_run, tmp_path, capsys):
     assert "format version 99" in refusal(capsys, "eval", run)
 
 
-def test_a_run_stored_in_format_1_opens_and_resumes(tmp_path):
-    stored = ROOT / "tests" / "stored" / "format-1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_opens_and_resumes(version, tmp_path):
+    stored = ROOT / "tests" / "stored" / f"format-{version}"
     run = shutil.copytree(stored / "run", tmp_path / "run")
     expected = json.loads((stored / "actions.json").read_text())
     pixels = (torch.arange(2 * 9 * 12 * 12) * 7 % 256).to(torch.uint8).view(2, 9, 12, 12)

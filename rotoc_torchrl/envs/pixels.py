@@ -1,6 +1,6 @@
 """What the agent sees: a simulator's frames, with a background, stacked."""
 
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from tensordict import TensorDictBase
@@ -28,6 +28,12 @@ class FrameStack(Transform):
         self.count = count
         self.frames: tuple[Tensor, ...] = ()
 
+    def get_extra_state(self) -> dict[str, Any]:
+        return {"frames": self.frames}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.frames = tuple(state["frames"])
+
     def transform_observation_spec(self, observation_spec: Composite) -> Composite:
         frame = observation_spec["pixels"]
         shape = (self.count * frame.shape[0], *frame.shape[1:])
@@ -54,6 +60,8 @@ class PixelEnv(TransformedEnv):
     def __init__(
         self, simulator: EnvBase, background: Background | None = None, frame_stack: int = 3
     ) -> None:
+        if simulator.batch_size:
+            raise RotocError("PixelEnv takes one simulator: put SerialEnv or ParallelEnv around it")
         if frame_stack < 1:
             raise RotocError(f"frame_stack must be at least 1, got {frame_stack}")
         steps = [] if background is None else [background]

@@ -77,8 +77,8 @@ def _reporting_failure() -> Iterator[None]:
             "an evaluation worker died. The same command resumes the run; "
             "eval_workers=0 evaluates without workers."
         ) from None
-    except RotocError as error:
-        raise WorkerError(f"in an evaluation worker: {error}") from None
+    except Exception as error:
+        raise WorkerError(f"in an evaluation worker, {type(error).__name__}: {error}") from error
 
 
 def _start(lifeline: Connection) -> None:
