@@ -2,8 +2,8 @@ algorithm: plan2explore
 task: cartpole_swingup
 setting: standard
 preset: quick
-seed: 1
-steps: 150000
+seed: 100
+steps: 100000
 warmup_steps: 5000
 update_every: 1
 batch_size: 16
@@ -20,7 +20,7 @@ eval_videos: null
 video_pool: 1000
 video_redraw: false
 eval_every: 10000
-eval_episodes: 10
+eval_episodes: 3
 log_every: 1000
 checkpoint_every: 10000
 snapshot_every: 20000
@@ -29,18 +29,20 @@ progress: true
 device: auto
 threads: 1
 precision: auto
-run_dir: runs/plan2explore-cartpole_swingup-standard-quick-seed1
+run_dir: runs/plan2explore-cartpole_swingup-standard-quick-seed100
 agent:
   _target_: rotoc_torchrl.agents.plan2explore.Plan2ExploreAgent
   channels: 16
   dense_decoder: true
-  latent_dim: 16
+  blur: 2
+  latent_dim: 8
   hidden_dim: 128
   actor_layers: 2
   value_layers: 2
   free_nats: 1.0
-  image_weight: 200.0
-  reward_weight: 30.0
+  prior_weight: 3.0
+  image_weight: 300.0
+  reward_weight: 3.0
   members: 3
   ensemble_dim: 64
   intrinsic_weight: 100.0
@@ -50,7 +52,7 @@ agent:
   discount: 0.95
   return_mix: 0.95
   action_noise: 0.3
-  model_lr: 0.002
+  model_lr: 0.001
   actor_lr: 0.0004
   value_lr: 0.001
   adam_eps: 0.0001
