@@ -27,12 +27,17 @@ from benchmarks.plain import (
 class PlainMultistep(PlainROTOC):
     n_step = 3
 
+    def __init__(self, image_size: int = 84, width: int = 1024) -> None:
+        super().__init__(1, image_size, width)
+        self.reward_head = mlp(51, width, 1)
+        self.aux_optimizer.add_param_group({"params": self.reward_head.parameters()})
+
     def auxiliary_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
         latent = gaussian(self.stochastic(self.encoder(batch["pixels"]))).rsample()
         following = self.targets.stochastic(self.targets.encoder(batch["next_pixels"]))
         keys = self.targets.prediction(gaussian(following).rsample())
         horizons = torch.arange(1, 4, device=keys.device)
-        loss = 0
+        loss, reward = 0, batch["reward"]
         for lag in range(3):
             inputs = torch.cat([latent, batch["action"][:, lag:]], -1)
             terms = infonce(self.prediction(self.projection(inputs)), self.score, keys[:, lag:])
@@ -40,7 +45,8 @@ class PlainMultistep(PlainROTOC):
                 batch["reward"] = batch["reward"] + 0.001 * terms.detach()
             predicted = gaussian(self.transition(inputs))
             kl = kl_divergence(gaussian(following[:, lag:]), predicted).sum(-1)
-            loss += ((terms[..., 0] + 0.1 * kl) / horizons[lag:]).mean(0).sum() / 3
+            error = (self.reward_head(inputs) - reward[:, lag:]) ** 2
+            loss += (((terms + error)[..., 0] + 0.1 * kl) / horizons[lag:]).mean(0).sum() / 3
             latent = predicted.rsample()[:, :-1]
         step(self.aux_optimizer, loss)
         return {"aux": loss}

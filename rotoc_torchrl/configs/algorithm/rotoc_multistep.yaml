@@ -1,5 +1,5 @@
 # @package _global_
-# Not in the paper: both bounds at every horizon of the chunk, and n-step returns over it.
+# Not in the paper: both bounds and a reward prediction at every horizon, and n-step returns.
 defaults:
   - rotoc
 
@@ -8,4 +8,5 @@ chunk_length: 3
 
 agent:
   horizon: 3
+  reward_weight: 1.0
   n_step: 3

@@ -1,0 +1,62 @@
+algorithm: plan2explore
+task: cartpole_swingup
+setting: standard
+preset: quick
+seed: 1
+steps: 100000
+warmup_steps: 5000
+update_every: 1
+batch_size: 16
+chunk_length: 10
+replay_capacity: 1000000
+action_repeat: 8
+episode_steps: 1000
+image_size: 32
+frame_stack: 1
+shadows: false
+simulator: rotoc_torchrl.envs.ControlEnv
+videos: null
+eval_videos: null
+video_pool: 1000
+video_redraw: false
+eval_every: 10000
+eval_episodes: 10
+eval_workers: 0
+log_every: 1000
+checkpoint_every: 10000
+snapshot_every: 20000
+logger: null
+progress: true
+device: auto
+threads: 1
+precision: auto
+compile: false
+cuda_graphs: false
+run_dir: runs/plan2explore-cartpole_swingup-standard-quick-seed1
+agent:
+  _target_: rotoc_torchrl.agents.plan2explore.Plan2ExploreAgent
+  channels: 16
+  dense_decoder: true
+  blur: 2
+  latent_dim: 8
+  hidden_dim: 128
+  actor_layers: 2
+  value_layers: 2
+  free_nats: 1.0
+  prior_weight: 3.0
+  image_weight: 300.0
+  reward_weight: 3.0
+  members: 3
+  ensemble_dim: 64
+  intrinsic_weight: 100.0
+  explorer_task_weight: 1.0
+  horizon: 10
+  imagine_every: 2
+  discount: 0.95
+  return_mix: 0.95
+  action_noise: 0.3
+  model_lr: 0.001
+  actor_lr: 0.0004
+  value_lr: 0.001
+  adam_eps: 0.0001
+  max_grad_norm: 1000.0
