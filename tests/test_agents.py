@@ -15,6 +15,7 @@ from rotoc_torchrl.training.cost import random_chunks
 from rotoc_torchrl.training.evaluation import run_episodes
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.loading import load_agent
+from rotoc_torchrl.training.updater import Updater
 from tests.helpers import ALGORITHMS, TOY, assert_same_run, make_agent, rotoc, rows, smoke_run
 from tests.toys import Sides
 
@@ -93,7 +94,7 @@ def test_updates_move_every_weight_and_only_exploration_is_random(algorithm):
     agent = build_agent(config, 1, torch.device("cpu"))
     before = {name: tensor.clone() for name, tensor in agent.weights().items()}
     for index in range(5):
-        agent.update(random_chunks(4, agent.context), index)
+        Updater(agent)(random_chunks(4, agent.context), index)
     still = {name for name, tensor in agent.weights().items() if torch.equal(tensor, before[name])}
     constants = ("alpha_init", "target_entropy", "gamma", "log_dual")
     assert [name for name in still if not name.endswith(constants)] == []
