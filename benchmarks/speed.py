@@ -1,6 +1,6 @@
 """Each measure beside its baseline, on this machine: python -m benchmarks.speed [ROW ...]
 
-Every measure has a process of its own, so that the baseline keeps the stock allocator.
+Measures run in fresh processes, so that the baselines keep the stock allocator.
 """
 
 import argparse
@@ -12,19 +12,21 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cached_property
 from multiprocessing import get_context
 from timeit import timeit
+from typing import get_args
 
 import torch
 
 from benchmarks import runs, timing, workloads
 from benchmarks.plain_baselines import PLAIN
 from rotoc_torchrl.errors import RotocError, plain_errors
+from rotoc_torchrl.tasks import Setting
 from rotoc_torchrl.training.building import pick_device, pick_precision
 from rotoc_torchrl.training.compose import compose_config
 from rotoc_torchrl.training.provenance import hardware
 
 Row = tuple[str, ...]
 GROUPS = ("step", "updates", "envs", "backgrounds", "replay", "evaluation", "quick", "run")
-SETTINGS = ("standard", "noise", "video")
+SETTINGS = get_args(Setting)
 ALGORITHMS = (*PLAIN, "plan2explore")
 # Any other key would change the work on our side alone.
 KEYS = ("device", "precision", "threads", "compile", "cuda_graphs", "eval_workers", "seed")

@@ -35,12 +35,15 @@ class PixelAgent(Agent):
 
     def __init__(self, settings: PixelSettings, context: Context) -> None:
         super().__init__(settings, context)
-        if settings.n_step > context.chunk_length:
-            raise RotocError(
-                f"agent.n_step={settings.n_step} needs a chunk_length of at least that, "
-                f"not {context.chunk_length}"
-            )
+        self.require_chunk_of("n_step", settings.n_step)
         self.shift = RandomShift(settings.shift, channels_last=False).shift
+
+    def require_chunk_of(self, key: str, length: int) -> None:
+        if length > self.context.chunk_length:
+            raise RotocError(
+                f"agent.{key}={length} needs a chunk_length of at least that, "
+                f"not {self.context.chunk_length}"
+            )
 
     def make_convolutions(self) -> Convolutions:
         return Convolutions(

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from rotoc_torchrl.agents.auxiliary import AuxiliaryAgent, AuxiliarySettings
 from rotoc_torchrl.agents.pixels import with_latent
-from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.modules.heads import GaussianKind
 from rotoc_torchrl.objectives import ROTOCLoss
 
@@ -38,11 +37,7 @@ class ROTOCAgent(AuxiliaryAgent):
         return with_latent(self.encoder.module(pixels), self.representation.stochastic_encoder)
 
     def make_representation(self) -> ROTOCLoss:
-        if self.settings.horizon > self.context.chunk_length:
-            raise RotocError(
-                f"agent.horizon={self.settings.horizon} needs a chunk_length of at least that, "
-                f"not {self.context.chunk_length}"
-            )
+        self.require_chunk_of("horizon", self.settings.horizon)
         return ROTOCLoss(
             self.encoder,
             self.settings.feature_dim,
