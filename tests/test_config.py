@@ -171,3 +171,13 @@ def test_help_loads_no_heavy_library():
     output = finish(start("-X", "importtime", "-m", "rotoc_torchrl", "train", "--help"))
     assert "usage: rotoc train" in output
     assert not [line for line in output.splitlines() if line.endswith((" torch", " hydra"))]
+
+
+def test_quick_supersamples_under_a_background_alone():
+    def drawn(*overrides):
+        return compose_config(overrides).render_size
+
+    assert drawn("preset=quick") == 48
+    assert drawn("preset=quick", "setting=noise") == 96
+    assert drawn("preset=quick", "setting=video", "videos=clips") == 96
+    assert drawn("setting=noise") == 84

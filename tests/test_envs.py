@@ -194,3 +194,16 @@ def test_the_frame_stack_is_catframes_and_is_in_the_state_dict():
     twin = PixelEnv(Sides())
     twin.load_state_dict(ours.state_dict())
     assert torch.equal(torch.cat(twin.transform[0].frames), rollouts[0]["next", "pixels"][-1])
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_supersampled_frames_are_block_means_of_the_larger_painted_ones(setting, clips):
+    rollouts = []
+    for size, factor in ((48, 1), (16, 3)):
+        env = in_setting(setting, clips, image_size=size, supersample=factor, shadows=False)
+        torch.manual_seed(0)
+        rollouts.append(env.rollout(4)["pixels"].numpy())
+        check_env_specs(env)
+        env.close()
+    large, small = rollouts
+    assert np.array_equal(small, large.reshape(4, 9, 16, 3, 16, 3).mean((3, 5)).round())

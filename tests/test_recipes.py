@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, SMOKE, finish, rows, start
+from tests.helpers import ROOT, SMOKE, finish, rotoc, rows, start
 
 RECIPES = ROOT / "recipes"
 
@@ -71,9 +71,16 @@ def test_train(cook, tmp_path):
     assert len(rows(tmp_path / "run" / "eval.csv")) == 4
 
 
-def test_own_loop(cook):
-    printed = cook("own_loop", "--decisions=20", "--warmup=15", "--episodes=1")
-    assert 0 < float(printed.rpartition("[")[2].rstrip("]\n")) < 1000
+def test_own_loop_with_the_loss_and_without(cook, tmp_path):
+    for choice in ("--rotoc", "--no-rotoc"):
+        cook("own_loop", choice, "--decisions=20", "--warmup=15", "--episodes=1")
+    rotoc("report", *(tmp_path / "runs").glob("*.csv"), "out=report")
+    scores = rows(tmp_path / "report" / "scores.csv")
+    assert [(row["algorithm"], row["step"]) for row in scores] == [
+        ("td3", "160"),
+        ("td3_rotoc", "160"),
+    ]
+    assert scores[0]["mean"] != scores[1]["mean"]
 
 
 def test_own_agent(cook, finished_run, tmp_path):

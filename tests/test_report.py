@@ -150,6 +150,15 @@ def test_each_set_of_clips_has_its_own_drop(report, tmp_path):
     ]
 
 
+def test_a_drop_needs_equal_settings_but_for_the_defaults_of_a_background(report, tmp_path):
+    quick = {"preset": "quick", "setting": "noise"}
+    fake_run(tmp_path / "runs" / "plain", {10: 800}, preset="quick")
+    fake_run(tmp_path / "runs" / "noise", {10: 500}, **quick)
+    fake_run(tmp_path / "runs" / "other", {10: 100}, **quick, **{"agent.shift": 3})
+    report()
+    assert [row["drop"] for row in rows(tmp_path / "out" / "tables" / "drops.csv")] == ["300"]
+
+
 def test_unfinished_missing_duplicate_and_damaged_runs_are_shown(report, tmp_path):
     runs = tmp_path / "runs"
     fake_run(runs / "whole", {10: 100, 20: 500}, 0)

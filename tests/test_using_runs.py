@@ -9,6 +9,7 @@ from PIL import Image
 
 from rotoc_torchrl import evaluate, load_policy, make_env
 from rotoc_torchrl.training.folder import RunFolder
+from rotoc_torchrl.training.migration import FORMAT_VERSION
 from tests.helpers import ROOT, SMOKE, TOY, finish, refusal, rotoc, rows, smoke_run, start
 
 SMALL = {"image_size": 24, "episode_steps": 80, "shadows": False}
@@ -96,7 +97,7 @@ def test_a_newer_format_is_refused(finished_run, tmp_path, capsys):
     assert "format version 99" in refusal(capsys, "eval", run)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_stored_run_opens_and_resumes(version, tmp_path):
     stored = ROOT / "tests" / "stored" / f"format-{version}"
     run = shutil.copytree(stored / "run", tmp_path / "run")
@@ -116,13 +117,14 @@ def test_agent_keys_that_format_1_lacks_get_their_old_values(algorithm, added, t
     run = smoke_run(tmp_path, f"algorithm={algorithm}", "steps=200", "eval_episodes=0")
     folder = RunFolder(run)
     config = folder.config()
-    stored = config.model_dump(exclude={"eval_workers", "compile", "cuda_graphs"})
+    stored = config.model_dump(exclude={"eval_workers", "compile", "cuda_graphs", "supersample"})
     stored["agent"] = {key: value for key, value in config.agent.items() if key not in added}
     folder.config_path.write_text(yaml.safe_dump(stored))
     folder.write_meta(folder.meta() | {"format_version": 1})
     assert folder.config() == config
     rotoc("train", "--config", folder.config_path, "steps=240")
-    assert (folder.meta()["format_version"], folder.config()) == (2, config.replace(steps=240))
+    assert folder.meta()["format_version"] == FORMAT_VERSION
+    assert folder.config() == config.replace(steps=240)
 
 
 def test_exported_files_run_without_the_package(finished_run, tmp_path):

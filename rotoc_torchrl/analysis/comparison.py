@@ -105,7 +105,7 @@ class Comparison:
         """The last step that both have, the return lost against `standard` there, and its error."""
         other = self.cells[method, task, setting]
         alike = (c for key, c in self.cells.items() if key[1:] == (task, "standard"))
-        plain = next((c for c in alike if _without_video(c) == _without_video(other)), None)
+        plain = next((c for c in alike if _same_method(c.runs[0], other.runs[0])), None)
         if plain is None:
             return None
         end = min(plain.final_step, other.final_step)
@@ -116,9 +116,12 @@ class Comparison:
         return step, before.mean - after.mean, (before.sem**2 + after.sem**2) ** 0.5
 
 
-def _without_video(cell: Cell) -> tuple[str, dict[str, str]]:
-    run = cell.runs[0]
-    return run.algorithm, {k: v for k, v in run.settings.items() if k not in VIDEO_KEYS}
+def _same_method(one: Run, other: Run) -> bool:
+    """Whether two runs differ only in their backgrounds, and in the defaults that go with those."""
+    chosen = (one.changes.keys() | other.changes.keys()) - set(VIDEO_KEYS)
+    return one.algorithm == other.algorithm and all(
+        one.settings.get(key) == other.settings.get(key) for key in chosen
+    )
 
 
 def _until(run: Run, last_step: int | None) -> Run:

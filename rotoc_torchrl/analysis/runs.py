@@ -26,8 +26,11 @@ PROTOCOL_KEYS = {
     "episode_steps",
     "action_repeat",
     "image_size",
+    "supersample",
+    "frame_stack",
+    "shadows",
+    *VIDEO_KEYS,
 }
-PROTOCOL_KEYS |= {"frame_stack", "shadows", *VIDEO_KEYS}
 NOT_COMPARED = {*FREE_KEYS, "algorithm", "task", "setting", "seed"} - set(CLIP_KEYS)
 
 

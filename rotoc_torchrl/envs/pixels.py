@@ -5,6 +5,7 @@ from typing import Any, get_args
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.nn import functional as F
 from torchrl.data import Bounded, Composite
 from torchrl.envs import Compose, EnvBase, InitTracker, Transform, TransformedEnv
 
@@ -51,20 +52,51 @@ class FrameStack(Transform):
         return next_tensordict.set("pixels", torch.cat(self.frames))
 
 
+class Shrink(Transform):
+    """Averages each square of `factor` x `factor` pixels into one."""
+
+    def __init__(self, factor: int) -> None:
+        super().__init__(in_keys=["pixels"], out_keys=["pixels"])
+        self.factor = factor
+
+    def transform_observation_spec(self, observation_spec: Composite) -> Composite:
+        frame = observation_spec["pixels"]
+        shape = self._apply_transform(frame.zero()).shape
+        observation_spec["pixels"] = Bounded(0, 255, shape, frame.device, frame.dtype)
+        return observation_spec
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        return self._call(tensordict_reset)
+
+    def _apply_transform(self, obs: Tensor) -> Tensor:
+        return F.avg_pool2d(obs.float(), self.factor).round_().to(obs.dtype)
+
+
 class PixelEnv(TransformedEnv):
     """A simulator of uint8 `[3, H, W]` frames under a background, with `frame_stack` stacked.
+
+    The simulator draws at `supersample` times the size that the agent sees. Frames shrink after
+    the background is painted, so a thin body does not first blend into the sky and get keyed out.
 
     Unlike a plain `TransformedEnv`, `set_seed` reaches the background too.
     """
 
     def __init__(
-        self, simulator: EnvBase, background: Background | None = None, frame_stack: int = 3
+        self,
+        simulator: EnvBase,
+        background: Background | None = None,
+        frame_stack: int = 3,
+        supersample: int = 1,
     ) -> None:
         if simulator.batch_size:
             raise RotocError("PixelEnv takes one simulator: put SerialEnv or ParallelEnv around it")
         if frame_stack < 1:
             raise RotocError(f"frame_stack must be at least 1, got {frame_stack}")
-        steps = [] if background is None else [background]
+        steps: list[Transform] = [] if background is None else [background]
+        if supersample > 1:
+            steps.append(Shrink(supersample))
         super().__init__(simulator, Compose(*steps, FrameStack(frame_stack), InitTracker()))
 
     @property
@@ -110,6 +142,7 @@ def make_env(
     *,
     action_repeat: int | None = None,
     image_size: int = 84,
+    supersample: int = 1,
     frame_stack: int = 3,
     episode_steps: int = EPISODE_STEPS,
     shadows: bool = True,
@@ -125,16 +158,19 @@ def make_env(
         seed: seeds the task and the background.
         action_repeat: defaults to the paper's for its six tasks, and to 2 for the others.
         image_size: the side of a frame.
+        supersample: draw and paint frames at this multiple of `image_size`, then average them down.
         frame_stack: frames per observation.
         episode_steps: the time limit, in simulator steps.
         shadows: draw shadows and reflections, which take most of a software render.
         video_pool: frames that the video background keeps.
         video_redraw: start each episode at a newly drawn place in the pool.
     """
+    if supersample < 1:
+        raise RotocError(f"supersample must be at least 1, got {supersample}")
     background = make_background(setting, videos, video_pool, video_redraw)
     repeat = task_defaults(task).action_repeat if action_repeat is None else action_repeat
-    simulator = ControlEnv(task, repeat, image_size, episode_steps, shadows)
-    env = PixelEnv(simulator, background, frame_stack)
+    simulator = ControlEnv(task, repeat, image_size * supersample, episode_steps, shadows)
+    env = PixelEnv(simulator, background, frame_stack, supersample)
     if seed is not None:
         env.set_seed(seed)
     return env

@@ -108,14 +108,15 @@ def build_updater(config: RunConfig, agent: Agent, device: torch.device) -> Upda
 def build_env(config: RunConfig, device: torch.device, evaluation: bool = False) -> PixelEnv:
     videos = config.evaluation_videos if evaluation else config.videos
     if videos:
-        _require_memory(config, "video_pool", 2 * config.video_pool, torch.device("cpu"))
+        pixels = 2 * config.video_pool * config.render_size**2
+        _require_memory(config, "video_pool", pixels, torch.device("cpu"))
     background = make_background(config.setting, videos, config.video_pool, config.video_redraw)
     if device.type == "cuda":
         choose_backend(device.index)
     simulator = locate(config.simulator, "simulator")(
-        config.task, config.action_repeat, config.image_size, config.episode_steps, config.shadows
+        config.task, config.action_repeat, config.render_size, config.episode_steps, config.shadows
     )
-    env = PixelEnv(simulator, background, config.frame_stack)
+    env = PixelEnv(simulator, background, config.frame_stack, config.supersample)
     env.set_seed(derive_seed(config.seed, "evaluation" if evaluation else "training"))
     return env
 
@@ -130,12 +131,12 @@ def build_replay(config: RunConfig, device: torch.device) -> FrameReplay:
         FrameReplay.rows_for(config.replay_capacity, length),
         FrameReplay.rows_for(decisions, shortest),
     )
-    _require_memory(config, "replay_capacity", rows, device)
+    _require_memory(config, "replay_capacity", rows * config.image_size**2, device)
     return FrameReplay(rows, config.batch_size, config.chunk_length, config.frame_stack, device)
 
 
-def _require_memory(config: RunConfig, key: str, frames: int, device: torch.device) -> None:
-    needed = frames * 3 * config.image_size**2
+def _require_memory(config: RunConfig, key: str, pixels: int, device: torch.device) -> None:
+    needed = 3 * pixels
     on_gpu = device.type == "cuda"
     free = torch.cuda.mem_get_info(device)[0] if on_gpu else free_memory()
     if needed > free:

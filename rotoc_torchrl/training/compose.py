@@ -37,6 +37,7 @@ def _times(factor: int, value: Any) -> Any:
 _register = partial(OmegaConf.register_new_resolver, replace=True)
 _register("preset", _by_preset)
 _register("by_task", lambda table, default, _root_: table.get(_root_.task, default))
+_register("by_setting", lambda table, default, _root_: table.get(_root_.setting, default))
 _register("times", _times)
 _register("task_action_repeat", lambda task: task_defaults(task).action_repeat)
 _register("task_batch_size", lambda task: task_defaults(task).batch_size)

@@ -52,6 +52,7 @@ class RunConfig(Schema):
     action_repeat: PositiveInt
     episode_steps: PositiveInt
     image_size: Annotated[int, Field(ge=8, le=1024)]
+    supersample: Annotated[int, Field(ge=1, le=4)]
     frame_stack: Annotated[int, Field(ge=1, le=64)]
     shadows: bool
     simulator: str
@@ -106,6 +107,11 @@ class RunConfig(Schema):
     def episode_length(self) -> int:
         """Decisions per episode."""
         return self.episode_steps // self.action_repeat
+
+    @property
+    def render_size(self) -> int:
+        """The side of a frame as it is drawn and painted."""
+        return self.image_size * self.supersample
 
     @property
     def evaluation_videos(self) -> str | list[str] | None:

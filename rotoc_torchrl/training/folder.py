@@ -14,7 +14,7 @@ from rotoc_torchrl.training import files
 from rotoc_torchrl.training.checkpoint import Checkpoint
 from rotoc_torchrl.training.compose import read_config
 from rotoc_torchrl.training.config import RunConfig
-from rotoc_torchrl.training.migration import FORMAT_VERSION
+from rotoc_torchrl.training.migration import FORMAT_VERSION, META_KEYS
 
 
 class RunFolder:
@@ -40,7 +40,7 @@ class RunFolder:
                 f"{self.meta_path} has format version {meta.get('format_version')}, "
                 f"and this release reads versions up to {FORMAT_VERSION}: upgrade rotoc_torchrl"
             )
-        return meta
+        return META_KEYS | meta
 
     def config(self) -> RunConfig:
         """The stored configuration, read as plain data: nothing in it is resolved or imported."""

@@ -1,12 +1,13 @@
-"""Reading the configs of runs that were stored in an earlier format."""
+"""Reading the configs and metadata of runs that were stored in an earlier format."""
 
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-# What format 2 added, with the values that describe a run of format 1. An agent is known by a key
+# What later formats added, with the values that describe an earlier run. An agent is known by a key
 # of its own, so that a user's subclass of it is too.
-RUN_KEYS = {"eval_workers": 0, "compile": False, "cuda_graphs": False}
+META_KEYS = {"compile": False}
+RUN_KEYS = {"eval_workers": 0, "compile": False, "cuda_graphs": False, "supersample": 1}
 AGENT_KEYS: dict[str, dict[str, Any]] = {
     "gaussian_head": {"horizon": 1, "reward_weight": 0.0},
     "explorer_task_weight": {"blur": 0, "prior_weight": 1.0},

@@ -32,7 +32,7 @@ def train(config: RunConfig) -> Path:
     device = building.pick_device(config.device)
     folder = RunFolder(config.run_dir)
     folder.check_usable(config)
-    recorded = {"compile": False} | folder.meta() if folder.started else {}
+    recorded = folder.meta() if folder.started else {}
     if folder.has_finished(config):
         step = folder.checkpoint.manifest().step
         _say(f"{folder.path} is finished, at step {step}. A larger steps= extends it.")
