@@ -150,6 +150,26 @@ def test_each_set_of_clips_has_its_own_drop(report, tmp_path):
     ]
 
 
+def test_one_task_gets_its_settings_side_by_side(report, tmp_path):
+    fake_run(tmp_path / "runs" / "plain", {10: 800})
+    fake_run(tmp_path / "runs" / "noise", {20: 500}, setting="noise")
+    fake_run(tmp_path / "runs" / "sac", {20: 100}, setting="noise", algorithm="sac")
+    report()
+    assert rows(tmp_path / "out" / "tables" / "returns.csv") == [
+        {"method": "rotoc", "standard at 10": "800 (n=1)", "noise at 20": "500 (n=1)"},
+        {"method": "sac", "standard at 10": "–", "noise at 20": "100 (n=1)"},
+    ]
+    assert (tmp_path / "out" / "figures" / "curves.png").exists()
+
+
+def test_every_seed_is_shown_up_to_the_step_that_they_share(report, tmp_path):
+    fake_run(tmp_path / "runs" / "a", {10: 100, 20: 500, 30: 900}, seed=10)
+    fake_run(tmp_path / "runs" / "b", {10: 40, 20: 20}, seed=2)
+    report()
+    (row,) = rows(tmp_path / "out" / "tables" / "seeds.csv")
+    assert list(row.values())[3:] == ["20", "2, 10", "20, 500", "30, 300"]
+
+
 def test_a_drop_needs_equal_settings_but_for_the_defaults_of_a_background(report, tmp_path):
     quick = {"preset": "quick", "setting": "noise"}
     fake_run(tmp_path / "runs" / "plain", {10: 800}, preset="quick")

@@ -77,8 +77,12 @@ class Comparison:
     def tasks(self, setting: str) -> list[str]:
         return sorted({task for _, task, other in self.cells if other == setting})
 
-    def methods_in(self, setting: str) -> list[str]:
-        present = {method for method, _, other in self.cells if other == setting}
+    def places(self, *settings: str) -> list[tuple[str, str]]:
+        """Each task that was run in one of `settings`, with that setting."""
+        return [(task, setting) for setting in settings for task in self.tasks(setting)]
+
+    def methods_in(self, *settings: str) -> list[str]:
+        present = {method for method, _, other in self.cells if other in settings}
         return [method for method in self.methods if method in present]
 
     def usual_step(self, task: str, setting: str) -> int:

@@ -50,10 +50,13 @@ def step_axis(axes: Any) -> None:
     axes.grid(alpha=0.25)
 
 
-def curves(comparison: Comparison, setting: str) -> Figure:
-    tasks, shown = comparison.tasks(setting), comparison.methods_in(setting)
-    figure, axes = panels([f"{task} ({setting})" for task in tasks], shown, comparison.methods)
-    for task, panel in zip(tasks, axes, strict=True):
+def curves(comparison: Comparison, *settings: str) -> Figure:
+    places, shown = comparison.places(*settings), comparison.methods_in(*settings)
+    titles = [f"{task} ({setting})" for task, setting in places]
+    figure, axes = panels(titles, shown, comparison.methods)
+    for (task, setting), panel in zip(places, axes, strict=True):
+        if len(settings) > 1:
+            panel.sharey(axes[0])
         for method in shown:
             if cell := comparison.cells.get((method, task, setting)):
                 _draw_curve(panel, cell, look(method, comparison.methods))

@@ -44,6 +44,10 @@ def write_report(
 
     sections = []
     with output.styled():
+        task, *others = {task for _, task, _ in comparison.cells}
+        if not others and len(comparison.settings) > 1:
+            image = picture(figures.curves(comparison, *comparison.settings), "curves")
+            sections.append(("All settings", image, [tables.scores_by_setting(comparison, task)]))
         for setting in comparison.settings:
             image = picture(figures.curves(comparison, setting), f"curves-{output.slug(setting)}")
             shown = [
@@ -56,7 +60,7 @@ def write_report(
             sections.append(("What the backgrounds cost", image, [drops]))
     if (published := tables.published(comparison)).rows:
         sections.append(("Published scores", "", [published]))
-    sections.append(("Methods", "", [tables.methods(comparison)]))
+    sections.append(("Methods and seeds", "", [tables.methods(comparison), tables.seeds(comparison)]))
 
     tables.all_scores(comparison).write_csv(folder)
     for _, _, shown in sections:

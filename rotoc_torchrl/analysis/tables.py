@@ -3,6 +3,7 @@
 import csv
 import math
 from importlib.resources import files
+from statistics import fmean
 
 from rotoc_torchrl.analysis import statistics
 from rotoc_torchrl.analysis.comparison import Cell, Comparison
@@ -25,14 +26,27 @@ def all_scores(comparison: Comparison) -> Table:
 
 
 def final_scores(comparison: Comparison, setting: str) -> Table:
-    steps = {task: comparison.usual_step(task, setting) for task in comparison.tasks(setting)}
-    rows = [
-        [method, *(_final(comparison.cells.get((method, t, setting)), s) for t, s in steps.items())]
-        for method in comparison.methods_in(setting)
-    ]
-    header = ["method", *(f"{task} at {step:,}" for task, step in steps.items())]
     caption = f"Return in the {setting} setting: mean ± standard error over n seeds."
-    return Table(f"returns-{slug(setting)}", caption, header, rows)
+    columns = {task: (task, setting) for task in comparison.tasks(setting)}
+    return Table(f"returns-{slug(setting)}", caption, *_final_columns(comparison, columns))
+
+
+def scores_by_setting(comparison: Comparison, task: str) -> Table:
+    caption = f"Return on {task}: mean ± standard error over n seeds."
+    columns = {setting: (task, setting) for setting in comparison.settings}
+    return Table("returns", caption, *_final_columns(comparison, columns))
+
+
+def _final_columns(
+    comparison: Comparison, columns: dict[str, tuple[str, str]]
+) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of final returns, for a task and a setting under each title."""
+    steps = {place: comparison.usual_step(*place) for place in columns.values()}
+    header = ["method", *(f"{title} at {steps[place]:,}" for title, place in columns.items())]
+    return header, [
+        [method, *(_final(comparison.cells.get((method, *at)), s) for at, s in steps.items())]
+        for method in comparison.methods_in(*(setting for _, setting in steps))
+    ]
 
 
 def _final(cell: Cell | None, usual_step: int) -> str:
@@ -44,6 +58,25 @@ def _final(cell: Cell | None, usual_step: int) -> str:
     )
     unfinished = sum(not run.finished for run in cell.runs)
     return f"{text}, {unfinished} unfinished" if unfinished else text
+
+
+def seeds(comparison: Comparison) -> Table:
+    """What a mean hides: a seed that collapsed, or a last evaluation that was lucky."""
+    rows = []
+    for key, cell in comparison.cells.items():
+        step = cell.final_step
+        runs = [run for run in cell.runs if step in run.curve]
+        runs.sort(key=lambda run: (len(run.seed), run.seed))
+        curves = [[value for at, value in run.curve.items() if at <= step] for run in runs]
+        columns = (
+            [run.seed for run in runs],
+            [f"{run.curve[step]:.0f}" for run in runs],
+            [f"{fmean(curve):.0f}" for curve in curves],
+        )
+        rows.append([*key, f"{step:,}", *map(", ".join, columns)])
+    caption = "Each seed's return at the last step, and the mean of its evaluations up to there."
+    header = ["method", "task", "setting", "step", "seeds", "last return", "mean of the curve"]
+    return Table("seeds", caption, header, rows)
 
 
 def across_tasks(comparison: Comparison, setting: str) -> Table:
