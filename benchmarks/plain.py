@@ -28,8 +28,8 @@ def trunk(size: int) -> nn.Sequential:
 
 
 def gaussian(outputs: Tensor) -> Normal:
-    loc, raw = outputs.chunk(2, -1)
-    return Normal(loc, F.softplus(raw) + 0.1)
+    loc, log_scale = outputs.chunk(2, -1)
+    return Normal(loc, log_scale.exp())
 
 
 def infonce(queries: Tensor, score: Tensor, keys: Tensor) -> Tensor:
@@ -172,11 +172,11 @@ class PlainROTOC(PlainSAC):
     ) -> None:
         super().__init__(action_dim, image_size, width)
         self.without = without
-        self.stochastic = mlp(50, width, 100)
+        self.stochastic = mlp(50, width, 100).append(nn.LayerNorm(100))
         self.track(stochastic=0.05)
         trained = [self.encoder, self.stochastic]
         if without != "kl":
-            self.transition = mlp(50 + action_dim, width, width, 100)
+            self.transition = mlp(50 + action_dim, width, width, 100).append(nn.LayerNorm(100))
             trained += [self.transition]
         if without != "infonce":
             self.projection = mlp(50 + action_dim, 50)

@@ -52,6 +52,11 @@ class PlainMultistep(PlainROTOC):
         return {"aux": loss}
 
 
+def softplus_gaussian(outputs: Tensor) -> Normal:
+    loc, raw = outputs.chunk(2, -1)
+    return Normal(loc, F.softplus(raw) + 0.1)
+
+
 class PlainDB(PlainSAC):
     def __init__(self, image_size: int = 84, width: int = 1024) -> None:
         super().__init__(1, image_size, width)
@@ -72,9 +77,9 @@ class PlainDB(PlainSAC):
     def auxiliary_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
         following = self.targets.encoder(batch["next_pixels"])
         inputs = torch.cat([self.encoder(batch["pixels"]), batch["action"]], -1)
-        posterior = gaussian(self.posterior(inputs))
+        posterior = softplus_gaussian(self.posterior(inputs))
         kl = kl_divergence(posterior, Normal(0, 1)).sum(-1, keepdim=True)
-        predicted = gaussian(self.predictor(posterior.rsample()))
+        predicted = softplus_gaussian(self.predictor(posterior.rsample()))
         queries, keys = self.projector(predicted.rsample()), self.targets.projector(following)
         loss = 0.001 * kl.mean() - 0.1 * predicted.log_prob(following).sum(-1).mean()
         loss += 0.1 * infonce(queries, self.score, keys).mean()

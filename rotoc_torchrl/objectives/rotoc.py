@@ -42,6 +42,7 @@ class ROTOCLoss(MomentumEncoderLoss):
         reward_weight: above 0, `loss_reward` is this times the squared error of predicting
             `("next", "reward")` from z and the action, at every horizon. Not in the paper.
         gaussian_head: how g and q turn outputs into a mean and a standard deviation.
+            `"softplus"` starts faster, but can settle on a part of the state.
         reduction: `"mean"`, `"sum"` or `"none"`.
 
     Examples:
@@ -84,7 +85,7 @@ class ROTOCLoss(MomentumEncoderLoss):
         kl_weight: float = 0.1,
         infonce_weight: float = 1.0,
         reward_weight: float = 0.0,
-        gaussian_head: heads.GaussianKind = "softplus",
+        gaussian_head: heads.GaussianKind = "layernorm_exp",
         reduction: str = "mean",
     ) -> None:
         super().__init__(encoder, reduction=reduction)

@@ -13,6 +13,6 @@ agent:
   infonce_weight: 1.0
   reward_weight: 0.0
   intrinsic_weight: 0.001
-  gaussian_head: softplus
+  gaussian_head: layernorm_exp
   aux_lr: ${preset:1.0e-4,1.0e-3,1.0e-3}
   aux_encoder_lr: ${agent.aux_lr}
