@@ -1,14 +1,13 @@
 """Measures of whole runs, taken through the `rotoc train` command."""
 
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
+from rotoc_torchrl.analysis.runs import read_curve
 from rotoc_torchrl.training.logs import read_rows
 
 
@@ -35,7 +34,7 @@ def step_seconds(updates, *overrides):
     words = [f"warmup_steps={8 * span}", f"steps={10 * span}", f"log_every={span}"]
     with training(*overrides, *words, "eval_episodes=0") as (process, folder):
         process.wait()
-        clock = [float(row["seconds"]) for row in _rows(folder / "train.csv")]
+        clock = [float(row["seconds"]) for row in read_rows(folder / "train.csv")]
     return (clock[-1] - clock[-2]) / updates
 
 
@@ -48,14 +47,7 @@ def race(limit, goal, *overrides):
     with training(*overrides) as (process, folder):
         while True:
             ended, elapsed = process.poll() is not None, time.monotonic() - began
-            returns = defaultdict(list)
-            for row in _rows(folder / "eval.csv"):
-                returns[int(row["step"])].append(float(row["return"]))
-            curve = {step: statistics.fmean(each) for step, each in returns.items()}
+            curve = read_curve(folder / "eval.csv")
             if ended or elapsed > limit or any(score >= goal for score in curve.values()):
                 return elapsed, curve
             time.sleep(1)
-
-
-def _rows(path):
-    return read_rows(path) if path.exists() else []

@@ -60,7 +60,9 @@ def write_report(
             sections.append(("What the backgrounds cost", image, [drops]))
     if (published := tables.published(comparison)).rows:
         sections.append(("Published scores", "", [published]))
-    sections.append(("Methods and seeds", "", [tables.methods(comparison), tables.seeds(comparison)]))
+    sections.append(
+        ("Methods and seeds", "", [tables.methods(comparison), tables.seeds(comparison)])
+    )
 
     tables.all_scores(comparison).write_csv(folder)
     for _, _, shown in sections:

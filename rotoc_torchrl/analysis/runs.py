@@ -96,7 +96,7 @@ def read_run(folder: Path) -> Run:
     changes = {"preset": preset} | {
         k: v for k, v in settings.items() if config[k] != defaults.get(k)
     }
-    curve = _read_curve(folder / "eval.csv")
+    curve = read_curve(folder / "eval.csv")
     meta = files.read_json(folder / "meta.json") if (folder / "meta.json").exists() else {}
     finished = meta.get("finished", max(curve, default=0) >= config.get("steps", 0))
     return Run(folder, algorithm, task, setting, seed, curve, finished, settings, changes)
@@ -135,7 +135,8 @@ def _defaults(*choice: str) -> dict[str, Any]:
     return default_settings(*choice)
 
 
-def _read_curve(path: Path) -> dict[int, float]:
+def read_curve(path: Path) -> dict[int, float]:
+    """The mean return at each step of an `eval.csv`, which may not exist yet."""
     returns = defaultdict(list)
     for line, row in enumerate(read_rows(path) if path.exists() else [], start=2):
         try:
