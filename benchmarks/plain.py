@@ -104,17 +104,16 @@ class PlainSAC(WithTargets):
         super().__init__()
         self.action_dim = action_dim
         self.encoder = Encoder(image_size)
-        self.actor_trunk: nn.Module = trunk(self.encoder.size)
         self.actor = mlp(50, width, width, 2 * action_dim)
         self.critics = nn.ModuleList(mlp(50 + action_dim, width, width, 1) for _ in range(2))
         self.log_alpha = nn.Parameter(torch.tensor(math.log(0.1)))
         self.track(encoder=0.05, critics=0.01)
         self.critic_optimizer = adam(1e-3, self.encoder, self.critics)
-        self.actor_optimizer = adam(1e-3, self.actor_trunk, self.actor)
+        self.actor_optimizer = adam(1e-3, self.actor)
         self.alpha_optimizer = adam(1e-3, self.log_alpha)
 
     def actor_input(self, pixels: Tensor) -> Tensor:
-        return self.actor_trunk(self.encoder.convolve(pixels).detach())
+        return self.encoder(pixels).detach()
 
     def critic_input(self, pixels: Tensor, networks: nn.Module) -> Tensor:
         return networks.encoder(pixels)

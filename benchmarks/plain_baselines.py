@@ -133,7 +133,7 @@ class PlainProto(PlainSAC):
     def __init__(self, image_size: int = 84, width: int = 1024) -> None:
         super().__init__(1, image_size, width)
         self.encoder.trunk = nn.Linear(self.encoder.size, 128)
-        self.critic_trunk = trunk(self.encoder.size)
+        self.actor_trunk, self.critic_trunk = trunk(self.encoder.size), trunk(self.encoder.size)
         self.predictor = mlp(128, 512, 128)
         self.prototypes = nn.Parameter(F.normalize(torch.randn(512, 128), dim=1))
         self.register_buffer("queue", torch.zeros(2048, 128))
@@ -142,6 +142,9 @@ class PlainProto(PlainSAC):
         self.actor_optimizer = adam(1e-4, self.actor_trunk, self.actor)
         self.alpha_optimizer = adam(1e-4, self.log_alpha)
         self.aux_optimizer = adam(1e-4, self.encoder, self.predictor, self.prototypes)
+
+    def actor_input(self, pixels: Tensor) -> Tensor:
+        return self.actor_trunk(self.encoder.convolve(pixels).detach())
 
     def critic_input(self, pixels: Tensor, networks: nn.Module) -> Tensor:
         return networks.critic_trunk(self.encoder.convolve(pixels).detach())

@@ -37,11 +37,7 @@ def paired_tensors(agent, reference):
         (leaves(loss.target_prediction_head_params), reference.targets.prediction, same),
         (loss.transition_model.parameters(), reference.transition, same),
         (loss.projection_head.parameters(), reference.projection, same),
-        (
-            agent.sac.actor.parameters(),
-            torch.nn.ModuleList([reference.actor_trunk, reference.actor]),
-            channels_first,
-        ),
+        (agent.sac.actor.parameters(), reference.actor, same),
     ]
     for k in range(2):
         groups.append(

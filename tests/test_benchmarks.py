@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import runs, speed, timing, workloads
+from benchmarks import pages, runs, speed, timing, workloads
 from rotoc_torchrl.training.cost import random_chunks
 from tests.helpers import SMOKE, TOY, make_agent
 
@@ -24,3 +24,11 @@ def test_a_race_ends_at_its_goal():
 def test_settings_that_would_skew_a_ratio_are_refused():
     with pytest.raises(ValueError, match="batch_size=8"):
         speed.Table(["batch_size=8"])
+
+
+def test_the_docs_tables_are_those_of_the_stored_curves(tmp_path):
+    pages.write_reports(tmp_path)
+    texts = [page.read_text("utf-8") for page in pages.PAGES]
+    assert any(pages.SLOT.search(text) for text in texts)
+    for text in texts:
+        assert pages.with_tables(text, tmp_path) == text, "run python -m benchmarks.pages"

@@ -42,6 +42,7 @@ def test_defaults_are_table_b1():
         "encoder_tau": 0.05,
         "kl_weight": 0.1,
         "intrinsic_weight": 0.001,
+        "actor_input": "shared",  # §4.7
         "n_step": 1,
         "shift": 4,
     }

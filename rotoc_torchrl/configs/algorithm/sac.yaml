@@ -6,4 +6,4 @@ algorithm: sac
 
 agent:
   _target_: rotoc_torchrl.agents.sac.SACAgent
-  actor_input: ${preset:own_trunk,shared,own_trunk}
+  actor_input: ${preset:shared,shared,own_trunk}
