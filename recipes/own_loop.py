@@ -59,7 +59,8 @@ buffer = TensorDictReplayBuffer(
     transform=RandomShift(pad=1),
 )
 policy = TensorDictSequential(encoder, actor)
-noise = AdditiveGaussianModule(env.action_spec, sigma_end=0.2, annealing_num_steps=5000)
+# With sigma_end=0.2, TD3 did not learn to swing up, even with ROTOC.
+noise = AdditiveGaussianModule(env.action_spec, sigma_end=0.5, annealing_num_steps=5000)
 collector = Collector(
     env,
     TensorDictSequential(policy, noise),
