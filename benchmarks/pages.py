@@ -18,6 +18,9 @@ REPORTS = {
     "methods": ["results/*-standard-quick-*"],
     "choices": ["trials/rotoc-*-noise-quick-seed101*"],
     "softplus": ["trials/*-standard-*-softplus"],
+    "held_out": ["results/held_out.csv"],
+    "multistep": ["trials/rotoc-*-noise-quick-seed101", "trials/rotoc_multistep-*-seed101*"],
+    "td3": ["results/td3/*.csv"],
 }
 # A page holds a table between `<!-- report/table -->` and `<!-- end -->`.
 SLOT = re.compile(r"(<!-- ([\w-]+)/([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -16,7 +16,7 @@ supersample: 2
 frame_stack: 3
 shadows: false
 simulator: rotoc_torchrl.envs.ControlEnv
-videos: /tmp/runs/clips
+videos: clips
 eval_videos: null
 video_pool: 250
 video_redraw: false
