@@ -59,7 +59,7 @@ def under_one_seed(function, *inputs):
 @pytest.mark.parametrize(
     ("algorithm", "count", "millions"),
     [
-        ("rotoc", 3_459_164, 3.5),
+        ("rotoc", 3_459_164 + 2 * 200, 3.5),  # with the LayerNorms of g and q
         ("rpc", 3_350_591, 3.4),
         ("db", 4_602_302, 4.6),
         ("proto_rl", 5_245_344, 5.2),

@@ -62,7 +62,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(cook, capsys, tmp_path):
 def test_overview(cook, clips, tmp_path):
     cook("overview", f"videos={clips}", "tasks=walker_walk")
     out = tmp_path / "reports" / "overview"
-    assert rows(out / "parameters.csv")[0] == {"method": "rotoc", "parameters": "3459164"}
+    assert rows(out / "parameters.csv")[0] == {"method": "rotoc", "parameters": "3459564"}
     assert (out / "tasks.png").exists()
 
 
