@@ -3,7 +3,7 @@ task: cartpole_swingup
 setting: standard
 preset: quick
 seed: 0
-steps: 100000
+steps: 150000
 warmup_steps: 4000
 update_every: 1
 batch_size: 64
@@ -12,6 +12,7 @@ replay_capacity: 1000000
 action_repeat: 8
 episode_steps: 1000
 image_size: 48
+supersample: 1
 frame_stack: 3
 shadows: false
 simulator: rotoc_torchrl.envs.ControlEnv
@@ -19,16 +20,19 @@ videos: null
 eval_videos: null
 video_pool: 1000
 video_redraw: false
-eval_every: 10000
+eval_every: 15000
 eval_episodes: 10
+eval_workers: 0
 log_every: 1000
 checkpoint_every: 10000
 snapshot_every: 20000
 logger: null
-progress: true
+progress: false
 device: auto
 threads: 1
 precision: auto
+compile: false
+cuda_graphs: false
 run_dir: runs/drqv2-cartpole_swingup-standard-quick-seed0
 agent:
   _target_: rotoc_torchrl.agents.drqv2.DrQV2Agent
