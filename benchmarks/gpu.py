@@ -22,25 +22,32 @@ FAST = ["compile=true", "precision=bfloat16", "eval_workers=4"]
 
 
 def check(overrides, device):
-    """With the same noise, four fast updates of small networks give the losses of eager ones."""
-    torch._inductor.config.fallback_random = True
-    torch.backends.cudnn.allow_tf32 = False
-    small = [*overrides, "preset=smoke", "precision=float32", "agent.actor_every=1"]
-    fast = compose_config([*small, "agent.target_every=1"])
+    """With the same noise, six fast updates of small networks give the losses of eager ones."""
+    with (
+        torch._inductor.config.patch(fallback_random=True),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+    ):
+        _compare(overrides, device)
+
+
+def _compare(overrides, device):
+    fast = compose_config([*overrides, "preset=smoke", "precision=float32"])
     histories = []
     for config in (fast, fast.replace(compile=False, cuda_graphs=False)):
         torch.manual_seed(0)
         agent = building.build_agent(config, 1, device)
         updater = building.build_updater(config, agent, device)
-        batches = [cost.random_chunks(16, agent.context).to(device) for _ in range(4)]
+        batches = [cost.random_chunks(16, agent.context).to(device) for _ in range(6)]
         history = []
         for index, chunks in enumerate(batches):
             if device.type == "cuda":
-                # The first update may wait for the GPU, while it records and compiles.
-                torch.cuda.set_sync_debug_mode("error" if index else "default")
-            history.append({k: v.detach().clone() for k, v in updater(chunks, index).items()})
-        if device.type == "cuda":
-            torch.cuda.set_sync_debug_mode("default")
+                # The first updates may wait for the GPU, while they record and compile.
+                torch.cuda.set_sync_debug_mode("error" if index >= agent.period() else "default")
+            try:
+                history.append({k: v.detach().clone() for k, v in updater(chunks, index).items()})
+            finally:
+                if device.type == "cuda":
+                    torch.cuda.set_sync_debug_mode("default")
         histories.append(history)
     torch.testing.assert_close(*histories, rtol=1e-2, atol=1e-2)
 
