@@ -21,6 +21,7 @@ from rotoc_torchrl.training.run import train
 ROOT = Path(__file__).parents[1]
 OUTSIDE_CLIPS = ROOT.parent / "shared" / "videos"
 ALGORITHMS = sorted(path.stem for path in (ROOT / "rotoc_torchrl/configs/algorithm").glob("*.yaml"))
+DISTINCT = [name for name in ALGORITHMS if not name.startswith("rotoc_no_")]
 SMOKE = ["preset=smoke", "progress=false", "threads=1", "device=cpu"]
 TOY = ["simulator=tests.toys.Sides", "image_size=16"]
 

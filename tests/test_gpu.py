@@ -11,12 +11,11 @@ from rotoc_torchrl.training import building
 from rotoc_torchrl.training.compose import compose_config
 from rotoc_torchrl.training.cost import random_chunks
 from rotoc_torchrl.training.folder import RunFolder
-from tests.helpers import ALGORITHMS, assert_same_run, make_agent, rotoc, rows, smoke_run
+from tests.helpers import DISTINCT, assert_same_run, make_agent, rotoc, smoke_run
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 CUDA = torch.device("cuda", 0)
-DISTINCT = [name for name in ALGORITHMS if not name.startswith("rotoc_no_")]
 
 
 @pytest.fixture
@@ -86,7 +85,9 @@ def test_a_run_scores_the_same_on_both_devices(gpu_run, exact, capsys):
     assert next(load_policy(gpu_run, "cuda").parameters()).is_cuda
 
 
-@pytest.mark.parametrize("probe", ["predictability", "readout", "embedding"])
-def test_probes(probe, gpu_run, tmp_path):
-    rotoc("probe", probe, gpu_run, "device=cuda", "updates=5", f"out={tmp_path}")
-    assert list(tmp_path.glob("*.png")) or rows(tmp_path / f"{probe}.csv")
+@pytest.mark.parametrize(
+    ("name", "file"), [("readout", "readout.png"), ("intrinsic-reward", "trajectories.csv")]
+)
+def test_probes(name, file, gpu_run, tmp_path):
+    rotoc("probe", name, gpu_run, "device=cuda", f"out={tmp_path}")
+    assert (tmp_path / file).stat().st_size > 0

@@ -8,7 +8,7 @@ from rotoc_torchrl.training import building
 from rotoc_torchrl.training.cost import random_chunks
 from rotoc_torchrl.training.updater import Updater, record
 from tests.helpers import (
-    ALGORITHMS,
+    DISTINCT,
     SMOKE,
     TOY,
     assert_same_run,
@@ -16,8 +16,6 @@ from tests.helpers import (
     refusal,
     smoke_run,
 )
-
-DISTINCT = [name for name in ALGORITHMS if not name.startswith("rotoc_no_")]
 
 
 def four_updates(algorithm, compiler):
