@@ -15,8 +15,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # The runs of each report, under benchmarks/.
 REPORTS = {
     "comparison": ["results/rotoc-*-quick-*", "results/sac-*-quick-*", "results/drqv2-*-quick-*"],
+    "paper": ["results/*-paper-*"],
     "methods": ["results/*-standard-quick-*"],
     "choices": ["trials/rotoc-*-noise-quick-seed101*"],
+    "sac_choices": ["trials/sac-*-noise-quick-seed101*"],
     "softplus": ["trials/*-standard-*-softplus"],
     "held_out": ["results/held_out.csv"],
     "multistep": ["trials/rotoc-*-noise-quick-seed101", "trials/rotoc_multistep-*-seed101*"],
