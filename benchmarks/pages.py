@@ -22,6 +22,7 @@ REPORTS = {
     "softplus": ["trials/*-standard-*-softplus"],
     "held_out": ["results/held_out.csv"],
     "multistep": ["trials/rotoc-*-noise-quick-seed101", "trials/rotoc_multistep-*-seed101*"],
+    "multistep_fresh": ["results/rotoc-*-noise-*", "results/rotoc_multistep-*-noise-*"],
     "td3": ["results/td3/*.csv"],
 }
 # A page holds a table between `<!-- report/table -->` and `<!-- end -->`.
