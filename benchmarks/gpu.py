@@ -7,6 +7,7 @@ import argparse
 import signal
 import sys
 import time
+from contextlib import contextmanager, nullcontext
 
 import psutil
 import torch
@@ -21,35 +22,39 @@ LIMIT_SECONDS = 570
 FAST = ["compile=true", "precision=bfloat16", "eval_workers=4"]
 
 
+@contextmanager
+def forbid_waiting():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def six_updates(config, device):
+    torch.manual_seed(0)
+    agent = building.build_agent(config, 1, device)
+    updater = building.build_updater(config, agent, device)
+    batches = [cost.random_chunks(16, agent.context).to(device) for _ in range(6)]
+    history = []
+    for index, chunks in enumerate(batches):
+        # The first updates may wait for the GPU, while they record and compile.
+        watched = device.type == "cuda" and index >= agent.period()
+        with forbid_waiting() if watched else nullcontext():
+            history.append({k: v.detach().clone() for k, v in updater(chunks, index).items()})
+    return history
+
+
 def check(overrides, device):
     """With the same noise, six fast updates of small networks give the losses of eager ones."""
+    fast = compose_config([*overrides, "preset=smoke", "precision=float32"])
+    eager = fast.replace(compile=False, cuda_graphs=False)
     with (
         torch._inductor.config.patch(fallback_random=True),
         torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
     ):
-        _compare(overrides, device)
-
-
-def _compare(overrides, device):
-    fast = compose_config([*overrides, "preset=smoke", "precision=float32"])
-    histories = []
-    for config in (fast, fast.replace(compile=False, cuda_graphs=False)):
-        torch.manual_seed(0)
-        agent = building.build_agent(config, 1, device)
-        updater = building.build_updater(config, agent, device)
-        batches = [cost.random_chunks(16, agent.context).to(device) for _ in range(6)]
-        history = []
-        for index, chunks in enumerate(batches):
-            if device.type == "cuda":
-                # The first updates may wait for the GPU, while they record and compile.
-                torch.cuda.set_sync_debug_mode("error" if index >= agent.period() else "default")
-            try:
-                history.append({k: v.detach().clone() for k, v in updater(chunks, index).items()})
-            finally:
-                if device.type == "cuda":
-                    torch.cuda.set_sync_debug_mode("default")
-        histories.append(history)
-    torch.testing.assert_close(*histories, rtol=1e-2, atol=1e-2)
+        found, expected = six_updates(fast, device), six_updates(eager, device)
+    torch.testing.assert_close(found, expected, rtol=1e-2, atol=1e-2)
 
 
 def main():
