@@ -3,7 +3,7 @@ task: cartpole_swingup
 setting: noise
 preset: quick
 seed: 0
-steps: 100000
+steps: 200000
 warmup_steps: 4000
 update_every: 1
 batch_size: 64
