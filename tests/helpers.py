@@ -24,7 +24,6 @@ ALGORITHMS = sorted(path.stem for path in (ROOT / "rotoc_torchrl/configs/algorit
 DISTINCT = [name for name in ALGORITHMS if not name.startswith("rotoc_no_")]
 SMOKE = ["preset=smoke", "progress=false", "threads=1", "device=cpu"]
 TOY = ["simulator=tests.toys.Sides", "image_size=16"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def smoke_run(folder, *overrides):

@@ -11,9 +11,9 @@ from rotoc_torchrl.training import building
 from rotoc_torchrl.training.compose import compose_config
 from rotoc_torchrl.training.cost import random_chunks
 from rotoc_torchrl.training.folder import RunFolder
-from tests.helpers import DISTINCT, assert_same_run, make_agent, needs_gpu, rotoc, smoke_run
+from tests.helpers import DISTINCT, assert_same_run, make_agent, rotoc, smoke_run
 
-pytestmark = needs_gpu
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 CUDA = torch.device("cuda", 0)
 
@@ -83,3 +83,11 @@ def test_a_run_scores_the_same_on_both_devices(gpu_run, exact, capsys):
         means.append(json.loads(capsys.readouterr().out.splitlines()[-1])["mean"])
     assert means[0] == pytest.approx(means[1], rel=0.01)
     assert next(load_policy(gpu_run, "cuda").parameters()).is_cuda
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("readout", "readout.png"), ("intrinsic-reward", "trajectories.csv")]
+)
+def test_probes(name, file, gpu_run, tmp_path):
+    rotoc("probe", name, gpu_run, "device=cuda", f"out={tmp_path}")
+    assert (tmp_path / file).stat().st_size > 0

@@ -11,7 +11,7 @@ from rotoc_torchrl.analysis.probes.embedding import arrange
 from rotoc_torchrl.analysis.probes.intrinsic_reward import _subset_batches, pole_subsets, reward_of
 from rotoc_torchrl.analysis.probes.predictability import log_likelihood
 from rotoc_torchrl.analysis.probes.readout import background_colours, explained_variance
-from tests.helpers import TOY, make_agent, needs_gpu, refusal, rotoc, rows, smoke_run
+from tests.helpers import TOY, make_agent, refusal, rotoc, rows, smoke_run
 
 
 @pytest.mark.parametrize("horizon", [1, 3])
@@ -94,9 +94,8 @@ def test_episodes_are_whole_across_segments_and_a_wrap(tmp_path):
     ("name", "file"),
     [("readout", "readout.png"), ("intrinsic-reward", "trajectories.csv")],
 )
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-def test_the_command(name, file, device, finished_run, tmp_path):
-    rotoc("probe", name, finished_run, f"device={device}", f"out={tmp_path}")
+def test_the_command(name, file, finished_run, tmp_path):
+    rotoc("probe", name, finished_run, f"out={tmp_path}")
     assert (tmp_path / file).stat().st_size > 0
 
 
