@@ -121,6 +121,8 @@ def test_every_preset_fits_its_schema(algorithm):
         ("steps=1e12 replay_capacity=1e12", "GB are free"),
         ("warmup_steps=8", "too short for one chunk"),
         ("action_repeat=7", "must divide"),
+        ("group_size=3", "must divide batch_size=4"),
+        ("agent.motion_input=true frame_stack=1", "at least 2 RGB frames"),
         ("run_dir=/dev/null/run", "cannot write"),
         ("run_dir=/proc/run", "cannot write"),
     ],

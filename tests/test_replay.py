@@ -25,9 +25,11 @@ def serial(stacks):
     return stacks[..., -3, 0, 0].long() * 256 + stacks[..., -2, 0, 0]
 
 
-@pytest.mark.parametrize(("length", "frame_stack"), [(1, 3), (2, 3), (3, 4), (2, 1)])
-def test_chunks_equal_what_was_collected_through_three_wraps(length, frame_stack):
-    replay = FrameReplay(37, 200, length, frame_stack)
+@pytest.mark.parametrize(
+    ("length", "frame_stack", "group_size"), [(1, 3, 1), (2, 3, 1), (3, 4, 1), (2, 1, 1), (2, 3, 2)]
+)
+def test_chunks_equal_what_was_collected_through_three_wraps(length, frame_stack, group_size):
+    replay = FrameReplay(37, 200 * group_size, length, frame_stack, group_size=group_size)
     transitions = collected(110, frame_stack)
     everything = torch.cat(transitions)
     position = {int(number): i for i, number in enumerate(serial(everything["pixels"]))}
@@ -69,6 +71,46 @@ def test_draws_are_uniform_over_transitions():
     replay.extend(torch.cat(collected(70)))
     counts = torch.tensor(list(Counter(serial(replay.sample()["pixels"][:, 0]).tolist()).values()))
     assert counts.max() / counts.min() < 1.2
+
+
+def replay_under(shades, batch_size, group_size):
+    """One long episode of flat frames. Each row's action is its number."""
+    count = len(shades)
+    replay = FrameReplay(count, batch_size, 2, 3, group_size=group_size)
+    flags = torch.zeros(count, 1, dtype=torch.bool)
+    rows = TensorDict(
+        frame=shades.byte().view(-1, 1, 1, 1).repeat(1, 3, 4, 4),
+        action=torch.arange(count).view(-1, 1),
+        reward=flags.float(),
+        done=flags,
+        terminated=flags,
+        first=torch.arange(count) == 0,
+        batch_size=[count],
+    )
+    replay.write(rows)
+    return replay
+
+
+def test_a_group_shares_its_background_and_no_transition():
+    torch.manual_seed(0)
+    # A clip of 200 frames, played ten times.
+    replay = replay_under(torch.arange(2000) % 200, batch_size=24, group_size=8)
+    for _ in range(20):
+        chunks = replay.sample()
+        shades = chunks["pixels"][:, 0, -1, 0, 0].view(3, 8)
+        assert (shades.amax(1) - shades.amin(1)).median() <= 5
+        assert len(chunks["action"].unique()) == 24 * 2
+
+
+def test_groups_favour_no_chunk_however_rare_its_look():
+    torch.manual_seed(0)
+    shades = torch.cat([torch.zeros(40), torch.rand(12) ** 3 * 255])
+    replay = replay_under(shades, batch_size=6, group_size=2)
+    drawn = torch.cat([replay.sample()["action"][:, 0, 0] for _ in range(1500)])
+    # Each of the 50 chunks is expected 180 times, give or take 13.
+    counts = drawn.bincount()[1:]
+    assert len(counts) == 50
+    assert (counts - 180).abs().max() < 50
 
 
 def test_chunk_sampler_on_a_stock_buffer_does_not_favour_a_short_episode():

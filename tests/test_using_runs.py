@@ -111,13 +111,18 @@ def test_a_stored_run_opens_and_resumes(version, tmp_path):
 
 @pytest.mark.parametrize(
     ("algorithm", "added"),
-    [("plan2explore", ["blur", "prior_weight"]), ("rotoc", ["horizon", "reward_weight"])],
+    [
+        ("plan2explore", ["blur", "prior_weight"]),
+        ("rotoc", ["horizon", "reward_weight", "motion_input"]),
+        ("drqv2", ["motion_input"]),
+    ],
 )
 def test_agent_keys_that_format_1_lacks_get_their_old_values(algorithm, added, tmp_path):
     run = smoke_run(tmp_path, f"algorithm={algorithm}", "steps=200", "eval_episodes=0")
     folder = RunFolder(run)
     config = folder.config()
-    stored = config.model_dump(exclude={"eval_workers", "compile", "cuda_graphs", "supersample"})
+    later = {"eval_workers", "compile", "cuda_graphs", "supersample", "group_size"}
+    stored = config.model_dump(exclude=later)
     stored["agent"] = {key: value for key, value in config.agent.items() if key not in added}
     folder.config_path.write_text(yaml.safe_dump(stored))
     folder.write_meta(folder.meta() | {"format_version": 1})

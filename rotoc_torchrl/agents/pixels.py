@@ -20,6 +20,7 @@ class PixelSettings(Schema):
     strides: Annotated[list[PositiveInt], Field(min_length=1)]
     channels: PositiveInt
     centre_input: bool
+    motion_input: bool
     conv_init: ConvInit
     feature_dim: PositiveInt
     hidden_dim: PositiveInt
@@ -53,6 +54,7 @@ class PixelAgent(Agent):
             centre=self.settings.centre_input,
             init=self.settings.conv_init,
             dtype=self.context.conv_dtype,
+            motion=self.settings.motion_input,
         )
 
     def first_transitions(self, chunks: TensorDictBase, reward: Tensor) -> TensorDictBase:

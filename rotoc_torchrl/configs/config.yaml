@@ -15,6 +15,7 @@ steps: ${preset:500000,150000,400}
 warmup_steps: ${preset:${times:1000,${action_repeat}},4000,160}
 update_every: 1  # decisions
 batch_size: ${preset:${task_batch_size:${task}},64,4}
+group_size: 1  # chunks of a batch that look alike
 replay_capacity: 100000  # transitions
 
 action_repeat: ${task_action_repeat:${task}}

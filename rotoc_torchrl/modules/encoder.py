@@ -14,6 +14,8 @@ from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.modules.layers import linear
 
 ConvInit = Literal["delta_orthogonal", "orthogonal"]
+# With `motion`, what changes between frames starts eight times as loud as the picture.
+CHANGE_GAIN, PICTURE_GAIN = 2.0, 0.25
 
 
 class Convolutions(nn.Module):
@@ -27,6 +29,7 @@ class Convolutions(nn.Module):
         centre: read pixels as x/255 - 0.5 rather than x/255.
         init: `"delta_orthogonal"` fills the centre tap alone, `"orthogonal"` the whole kernel.
         dtype: the precision of the arithmetic. Weights and outputs stay float32.
+        motion: read a stack of RGB frames as their differences, and a faint copy of the last.
     """
 
     def __init__(
@@ -38,8 +41,14 @@ class Convolutions(nn.Module):
         centre: bool = False,
         init: ConvInit = "delta_orthogonal",
         dtype: torch.dtype = torch.float32,
+        motion: bool = False,
     ) -> None:
         super().__init__()
+        if motion and (shape[0] < 6 or shape[0] % 3):
+            raise RotocError(
+                f"motion input needs a stack of at least 2 RGB frames, got {shape[0]} channels"
+            )
+        self.motion = motion
         self.shape = tuple(shape)
         self.centre = centre
         self.dtype = dtype
@@ -68,10 +77,17 @@ class Convolutions(nn.Module):
         if self.centre:
             x = x.sub_(127.5)
         for index, layer in enumerate(self.layers):
-            # Scaling the first kernel by 1/255 saves a pass over the images.
-            weight = layer.weight / 255 if index == 0 else layer.weight
+            weight = self._first_kernel() if index == 0 else layer.weight
             x = F.conv2d(x, weight.to(self.dtype), layer.bias.to(self.dtype), layer.stride).relu_()
         return x.permute(0, 2, 3, 1).reshape(*pixels.shape[:-3], self.out_features).float()
+
+    def _first_kernel(self) -> Tensor:
+        # A linear map of the kernel, in place of one of the images, saves a pass over them.
+        kernel = self.layers[0].weight / 255
+        if not self.motion:
+            return kernel
+        changes, picture = CHANGE_GAIN * kernel[:, :-3], PICTURE_GAIN * kernel[:, -3:]
+        return torch.cat([changes, picture], 1) - F.pad(changes, (0, 0, 0, 0, 3, 0))
 
 
 def _convolution(depth: int, channels: int, size: int, stride: int, init: ConvInit) -> nn.Conv2d:

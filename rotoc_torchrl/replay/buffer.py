@@ -8,6 +8,12 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import LazyTensorStorage, ReplayBuffer, Storage
 
+from rotoc_torchrl.replay.lookalikes import (
+    THUMBNAIL_SIZE,
+    candidate_count,
+    lookalike_groups,
+    thumbnails,
+)
 from rotoc_torchrl.replay.sampler import ChunkSampler
 
 CHANNELS = 3
@@ -25,6 +31,7 @@ class FrameReplay:
         batch_size: chunks per sample, B.
         chunk_length: transitions per chunk, L.
         frame_stack: frames per observation.
+        group_size: above 1, a batch is groups of this many chunks whose first frames look alike.
     """
 
     def __init__(
@@ -34,12 +41,13 @@ class FrameReplay:
         chunk_length: int,
         frame_stack: int,
         device: torch.device | str = "cpu",
+        group_size: int = 1,
     ) -> None:
         self.rows = rows
         self.frame_stack = frame_stack
         self.written = 0
         self.storage = LazyTensorStorage(rows, device=device)
-        self.sampler = _HistorySampler(chunk_length, frame_stack)
+        self.sampler = _HistorySampler(chunk_length, frame_stack, group_size, rows)
         self.buffer = ReplayBuffer(
             storage=self.storage, sampler=self.sampler, batch_size=batch_size * (chunk_length + 1)
         )
@@ -73,7 +81,9 @@ class FrameReplay:
     def write(self, rows: TensorDictBase) -> None:
         """Append rows as `read` returns them."""
         openings = rows["first"].nonzero().squeeze(-1).cpu() + self.written
-        self.buffer.extend(rows)
+        places = self.buffer.extend(rows)
+        if self.sampler.group_size > 1:
+            self.sampler.thumbnails[places.cpu()] = thumbnails(rows["frame"].cpu())
         self.written += len(rows)
         self.sampler.track(openings, self.oldest, self.written)
 
@@ -129,9 +139,11 @@ class _HistorySampler(ChunkSampler):
     It is told where episodes open, so a draw does not scan the storage.
     """
 
-    def __init__(self, chunk_length: int, frame_stack: int) -> None:
+    def __init__(self, chunk_length: int, frame_stack: int, group_size: int, rows: int) -> None:
         super().__init__(chunk_length + 1)
         self.history = frame_stack - 1
+        self.group_size = group_size
+        self.thumbnails = torch.zeros(rows if group_size > 1 else 0, THUMBNAIL_SIZE)
         self.origin = 0
         self.openings = torch.zeros(0, dtype=torch.long)
         self.oldest = self.written = 0
@@ -159,8 +171,24 @@ class _HistorySampler(ChunkSampler):
         places = (starts - self.origin).unsqueeze(-1)
         return places, places, stops - starts
 
+    def _grouped_chunks(self, count: int, rows: int) -> Tensor:
+        starts, stops = self._spans()
+        chunks = (stops - starts - self.slice_len + 1).clamp_(min=0)
+        chunks_so_far = chunks.cumsum(0)
+        total, groups = int(chunks_so_far[-1]), count // self.group_size
+        # Evenly spaced candidates share no transition, which would be its own negative.
+        candidates = candidate_count(total // (self.slice_len - 1), groups, self.group_size)
+        draws = (torch.arange(candidates) * total + torch.randint(total, ())) // candidates
+        episodes = torch.searchsorted(chunks_so_far, draws, right=True)
+        places = (draws + (starts + chunks - chunks_so_far)[episodes] - self.origin) % rows
+        chosen = lookalike_groups(self.thumbnails[places], groups, self.group_size)
+        return (places[chosen].view(-1, 1) + torch.arange(self.slice_len)) % rows
+
     def sample(self, storage: Storage, batch_size: int) -> tuple[Any, dict[str, Any]]:
-        (chunks,), _ = super().sample(storage, batch_size)
+        if self.group_size > 1:
+            chunks = self._grouped_chunks(batch_size // self.slice_len, storage.max_size)
+        else:
+            (chunks,), _ = super().sample(storage, batch_size)
         first = storage._storage["first"]
         columns = [chunks.to(first.device)]
         for _ in range(self.history):

@@ -132,7 +132,9 @@ def build_replay(config: RunConfig, device: torch.device) -> FrameReplay:
         FrameReplay.rows_for(decisions, shortest),
     )
     _require_memory(config, "replay_capacity", rows * config.image_size**2, device)
-    return FrameReplay(rows, config.batch_size, config.chunk_length, config.frame_stack, device)
+    return FrameReplay(
+        rows, config.batch_size, config.chunk_length, config.frame_stack, device, config.group_size
+    )
 
 
 def _require_memory(config: RunConfig, key: str, pixels: int, device: torch.device) -> None:

@@ -46,6 +46,7 @@ class RunConfig(Schema):
     warmup_steps: NonNegativeInt
     update_every: PositiveInt
     batch_size: Annotated[int, Field(ge=1, le=16384)]
+    group_size: PositiveInt
     chunk_length: PositiveInt
     replay_capacity: PositiveInt
 
@@ -89,6 +90,10 @@ class RunConfig(Schema):
         if self.episode_steps % self.action_repeat:
             raise ValueError(
                 f"action_repeat={self.action_repeat} must divide episode_steps={self.episode_steps}"
+            )
+        if self.batch_size % self.group_size:
+            raise ValueError(
+                f"group_size={self.group_size} must divide batch_size={self.batch_size}"
             )
         chunk_steps = self.chunk_length * self.action_repeat
         for key in ("episode_steps", "warmup_steps"):

@@ -2,13 +2,20 @@
 
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # What later formats added, with the values that describe an earlier run. An agent is known by a key
 # of its own, so that a user's subclass of it is too.
 META_KEYS = {"compile": False}
-RUN_KEYS = {"eval_workers": 0, "compile": False, "cuda_graphs": False, "supersample": 1}
+RUN_KEYS = {
+    "eval_workers": 0,
+    "compile": False,
+    "cuda_graphs": False,
+    "supersample": 1,
+    "group_size": 1,
+}
 AGENT_KEYS: dict[str, dict[str, Any]] = {
+    "centre_input": {"motion_input": False},
     "gaussian_head": {"horizon": 1, "reward_weight": 0.0},
     "explorer_task_weight": {"blur": 0, "prior_weight": 1.0},
 }

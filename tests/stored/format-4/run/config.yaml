@@ -1,0 +1,72 @@
+algorithm: rotoc_grouped
+task: cartpole_swingup
+setting: noise
+preset: smoke
+seed: 0
+steps: 240
+warmup_steps: 160
+update_every: 1
+batch_size: 4
+group_size: 2
+chunk_length: 2
+replay_capacity: 10
+action_repeat: 8
+episode_steps: 80
+image_size: 12
+supersample: 2
+frame_stack: 3
+shadows: false
+simulator: rotoc_torchrl.envs.ControlEnv
+videos: null
+eval_videos: null
+video_pool: 50
+video_redraw: false
+eval_every: 240
+eval_episodes: 2
+eval_workers: 0
+log_every: 80
+checkpoint_every: 240
+snapshot_every: 240
+logger: null
+progress: false
+device: cpu
+threads: 1
+precision: float32
+compile: false
+cuda_graphs: false
+run_dir: run
+agent:
+  _target_: rotoc_torchrl.agents.rotoc.ROTOCAgent
+  strides:
+  - 2
+  - 2
+  channels: 2
+  centre_input: true
+  motion_input: true
+  conv_init: orthogonal
+  feature_dim: 3
+  hidden_dim: 4
+  shift: 1
+  discount: 0.95
+  n_step: 1
+  critic_lr: 0.001
+  critic_tau: 0.1
+  actor_lr: 0.001
+  actor_every: 2
+  log_std_bounds:
+  - -10.0
+  - 2.0
+  temperature: 0.1
+  temperature_lr: 0.001
+  encoder_tau: 0.05
+  target_every: 2
+  actor_input: own_trunk
+  aux_lr: 0.001
+  aux_encoder_lr: 0.001
+  intrinsic_weight: 0.001
+  latent_dim: 2
+  horizon: 2
+  kl_weight: 0.1
+  infonce_weight: 1.0
+  reward_weight: 1.0
+  gaussian_head: softplus
