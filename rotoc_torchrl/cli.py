@@ -14,8 +14,9 @@ COMMANDS = {
         "train an agent; the same command again resumes it",
         """\
 common keys (default first):
-  algorithm    rotoc, rotoc_no_reward, rotoc_no_kl, rotoc_no_infonce, sac,
-               proto_rl, db, rpc, plan2explore, drqv2
+  algorithm    rotoc, rotoc_no_reward, rotoc_no_kl, rotoc_no_infonce,
+               rotoc_multistep, rotoc_grouped, sac, proto_rl, db, rpc,
+               plan2explore, drqv2
   task         cartpole_swingup, or any dm_control suite task as domain_task
   setting      standard, noise, video
   videos       a clip, a folder, a glob or davis; eval_videos defaults to it

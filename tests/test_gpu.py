@@ -44,10 +44,12 @@ def test_updates_equal_those_of_the_cpu(exact, monkeypatch):
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3, check_device=False)
 
 
-def test_the_replay_draws_what_it_does_on_the_cpu(gpu_run):
+@pytest.mark.parametrize("group_size", [1, 16])
+def test_the_replay_draws_what_it_does_on_the_cpu(group_size, gpu_run):
     folder, draws = RunFolder(gpu_run), []
+    config = folder.config().replace(batch_size=256, group_size=group_size)
     for device in (CUDA, torch.device("cpu")):
-        replay = building.build_replay(folder.config().replace(batch_size=256), device)
+        replay = building.build_replay(config, device)
         folder.checkpoint.load_replay(replay)
         torch.manual_seed(0)
         draws.append(replay.sample().cpu())

@@ -64,15 +64,17 @@ def test_pole_subsets():
     assert subsets["hanging"].tolist() == [False, False, False, False, True, False]
 
 
-def test_subsets_get_equal_batches_and_a_blind_score_is_at_chance():
+@pytest.mark.parametrize("algorithm", ["rotoc", "rotoc_multistep", "rotoc_grouped"])
+def test_subsets_get_equal_batches_and_a_blind_score_is_at_chance(algorithm):
     degrees = torch.tensor([0.0] * 5 + [180.0] * 12 + [90.0])
     episode = TensorDict(
         frame=degrees.to(torch.uint8).view(-1, 1, 1, 1).expand(-1, 3, 24, 24),
         action=torch.zeros(18, 1),
+        reward=torch.zeros(18, 1),
         state=cartpole_states([0.0] * 18, degrees.tolist()),
         batch_size=[18],
     )
-    agent = make_agent("preset=smoke")
+    agent = make_agent("preset=smoke", f"algorithm={algorithm}")
     agent.representation.score_weight.data.zero_()
     batches = _subset_batches([episode], agent, 5)
     for name, level in (("upright", 0), ("hanging", 180)):

@@ -9,6 +9,8 @@ from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 from rotoc_torchrl import ChunkSampler, RandomShift
 from rotoc_torchrl.envs import PixelEnv
 from rotoc_torchrl.replay import FrameReplay
+from rotoc_torchrl.training.building import build_replay
+from rotoc_torchrl.training.compose import compose_config
 from rotoc_torchrl.training.experience import Experience
 from tests.helpers import make_agent
 from tests.toys import Numbered
@@ -76,10 +78,11 @@ def test_draws_are_uniform_over_transitions():
 def replay_under(shades, batch_size, group_size):
     """One long episode of flat frames. Each row's action is its number."""
     count = len(shades)
-    replay = FrameReplay(count, batch_size, 2, 3, group_size=group_size)
+    config = compose_config([f"batch_size={batch_size}", f"group_size={group_size}"])
+    replay = build_replay(config.replace(image_size=8, replay_capacity=count), torch.device("cpu"))
     flags = torch.zeros(count, 1, dtype=torch.bool)
     rows = TensorDict(
-        frame=shades.byte().view(-1, 1, 1, 1).repeat(1, 3, 4, 4),
+        frame=shades.byte().view(-1, 1, 1, 1).repeat(1, 3, 8, 8),
         action=torch.arange(count).view(-1, 1),
         reward=flags.float(),
         done=flags,

@@ -176,7 +176,7 @@ class _HistorySampler(ChunkSampler):
         chunks = (stops - starts - self.slice_len + 1).clamp_(min=0)
         chunks_so_far = chunks.cumsum(0)
         total, groups = int(chunks_so_far[-1]), count // self.group_size
-        # Evenly spaced candidates share no transition, which would be its own negative.
+        # Where there is room, candidates share no transition, which would be its own negative.
         candidates = candidate_count(total // (self.slice_len - 1), groups, self.group_size)
         draws = (torch.arange(candidates) * total + torch.randint(total, ())) // candidates
         episodes = torch.searchsorted(chunks_so_far, draws, right=True)

@@ -1,5 +1,6 @@
 """Where the intrinsic reward is high, as training goes on (paper, Fig. 5 and D.3 to D.5)."""
 
+import copy
 import math
 import sys
 from collections import defaultdict
@@ -17,6 +18,7 @@ from rotoc_torchrl.analysis import figures, output
 from rotoc_torchrl.analysis.probes import data
 from rotoc_torchrl.analysis.statistics import Summary
 from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.objectives import ROTOCLoss
 from rotoc_torchrl.training.folder import RunFolder
 
 BATCH_SIZE = 512
@@ -91,7 +93,12 @@ def pole_subsets(states: Tensor) -> dict[str, Tensor]:
 def reward_of(agent: Agent, transitions: TensorDictBase) -> Tensor:
     """The unscaled reward of each transition, with the batch as its pool of negatives."""
     batch = transitions.to(next(agent.parameters()).device).copy()
-    agent.get_submodule("representation")(batch)
+    loss = agent.get_submodule("representation")
+    if isinstance(loss, ROTOCLoss):
+        # The reward is that of one step at any horizon, and these transitions are not chunks.
+        loss = copy.copy(loss)
+        loss.horizon = 1
+    loss(batch)
     return batch["next", "intrinsic_reward"].flatten().cpu()
 
 
@@ -100,7 +107,7 @@ def _transitions(episode: TensorDictBase, agent: Agent) -> TensorDictBase:
     return TensorDict(
         pixels=stacks[:-1],
         action=episode["action"][1:],
-        next={"pixels": stacks[1:]},
+        next={"pixels": stacks[1:], "reward": episode["reward"][1:]},
         batch_size=[len(stacks) - 1],
     )
 
