@@ -56,9 +56,32 @@ def test_the_replay_draws_what_it_does_on_the_cpu(group_size, gpu_run):
     assert (draws[0] == draws[1]).all()
 
 
+def test_storing_a_step_and_drawing_a_batch_never_wait(gpu_run):
+    folder = RunFolder(gpu_run)
+    replay = building.build_replay(folder.config(), CUDA)
+    folder.checkpoint.load_replay(replay)
+    row = replay.read(1, 2)
+    with gpu.forbid_waiting():
+        replay.write(row)
+        replay.sample()
+    assert (replay.read(replay.written - 1, replay.written) == row).all()
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["recorded", "compiled"])
 @pytest.mark.parametrize("algorithm", DISTINCT)
-def test_cuda_graphs_give_the_eager_updates_and_never_wait(algorithm):
-    gpu.check([f"algorithm={algorithm}", "cuda_graphs=true"], CUDA)
+def test_cuda_graphs_give_the_eager_updates_and_never_wait(algorithm, compiled):
+    torch.compiler.reset()
+    gpu.check([f"algorithm={algorithm}", "cuda_graphs=true", f"compile={compiled}"], CUDA)
+
+
+@pytest.mark.parametrize(("precision", "inside"), [("float32", False), ("bfloat16", True)])
+def test_tf32_comes_with_bfloat16_and_ends_with_the_update(precision, inside, monkeypatch):
+    config = compose_config(["preset=smoke"])
+    agent = building.build_agent(config, 1, CUDA, precision)
+    monkeypatch.setattr(agent, "update", lambda *_: torch.backends.cuda.matmul.allow_tf32)
+    updater = building.build_updater(config, agent, CUDA)
+    assert updater(random_chunks(4, agent.context).to(CUDA), 0) is inside
+    assert not torch.backends.cuda.matmul.allow_tf32
 
 
 @pytest.mark.parametrize(

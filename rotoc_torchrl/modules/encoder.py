@@ -72,12 +72,17 @@ class Convolutions(nn.Module):
                 f"got {pixels.dtype} {list(pixels.shape)}"
             )
         # Transposing bytes is cheaper than transposing floats.
-        x = pixels.reshape(-1, *self.shape).permute(0, 2, 3, 1).contiguous()
-        x = x.to(self.dtype).permute(0, 3, 1, 2)
+        x = pixels.reshape(-1, *self.shape).permute(0, 2, 3, 1)
+        first_kernel = self._first_kernel()
+        if x.is_cuda:
+            # Tensor cores read 16 bytes of channels at a time. The spare ones have no weight.
+            spare = -self.shape[0] % (16 // self.dtype.itemsize)
+            x, first_kernel = F.pad(x, (0, spare)), F.pad(first_kernel, (0, 0, 0, 0, 0, spare))
+        x = x.contiguous().to(self.dtype).permute(0, 3, 1, 2)
         if self.centre:
             x = x.sub_(127.5)
         for index, layer in enumerate(self.layers):
-            weight = self._first_kernel() if index == 0 else layer.weight
+            weight = first_kernel if index == 0 else layer.weight
             x = F.conv2d(x, weight.to(self.dtype), layer.bias.to(self.dtype), layer.stride).relu_()
         return x.permute(0, 2, 3, 1).reshape(*pixels.shape[:-3], self.out_features).float()
 

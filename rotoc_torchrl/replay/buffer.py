@@ -80,16 +80,25 @@ class FrameReplay:
 
     def write(self, rows: TensorDictBase) -> None:
         """Append rows as `read` returns them."""
-        openings = rows["first"].nonzero().squeeze(-1).cpu() + self.written
-        places = self.buffer.extend(rows)
+        openings = rows["first"].nonzero().squeeze(-1) + self.written
         if self.sampler.group_size > 1:
-            self.sampler.thumbnails[places.cpu()] = thumbnails(rows["frame"].cpu())
+            places = self._places(self.written, self.written + len(rows))
+            self.sampler.thumbnails[places] = thumbnails(rows["frame"])
+        rows = rows.to(self.storage.device, non_blocking=True)
+        if len(rows) == 1:
+            # Unlike `extend`, this does not wait for a GPU.
+            self.buffer.add(rows[0])
+        else:
+            self.buffer.extend(rows)
         self.written += len(rows)
         self.sampler.track(openings, self.oldest, self.written)
 
     def read(self, start: int, stop: int) -> TensorDictBase:
         """The rows numbered `start` to `stop`, on the CPU."""
-        return self.storage.get((torch.arange(start, stop) - self.sampler.origin) % self.rows).cpu()
+        return self.storage.get(self._places(start, stop)).cpu()
+
+    def _places(self, start: int, stop: int) -> Tensor:
+        return (torch.arange(start, stop) - self.sampler.origin) % self.rows
 
     def resume_at(self, row: int) -> None:
         """Make `row` the number of the first row that this empty buffer will be given."""
@@ -190,7 +199,7 @@ class _HistorySampler(ChunkSampler):
         else:
             (chunks,), _ = super().sample(storage, batch_size)
         first = storage._storage["first"]
-        columns = [chunks.to(first.device)]
+        columns = [chunks.to(first.device, non_blocking=True)]
         for _ in range(self.history):
             # As in the environment, an episode's first frame stands in for those before it.
             earliest = columns[0][:, :1]

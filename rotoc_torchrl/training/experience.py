@@ -120,7 +120,7 @@ class _Behaviour(TensorDictModuleBase):
         if self.random:
             return tensordict.set("action", torch.empty(self._action_dim).uniform_(-1, 1))
         seen = TensorDict({key: tensordict[key] for key in self.in_keys} | self.memory)
-        decided = self._policy(seen.to(self._device))
+        decided = self._policy(seen.to(self._device, non_blocking=True))
         self.memory = {key: decided[key] for key in self._memory_keys}
         action = decided["action"].cpu()
         if not action.isfinite().all():

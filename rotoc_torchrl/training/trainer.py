@@ -71,6 +71,7 @@ class Trainer:
         self._saved = self._position()
         self._generators = saved.get("generators")
         self._shown: dict[str, str] = {}
+        self._unread: tuple[list[str], torch.Tensor] | None = None
 
     def run(self, stop: process.StopRequest, mirror: Mirror) -> None:
         config, progress = self.config, self.progress
@@ -116,7 +117,11 @@ class Trainer:
         """One decision, and the update that follows it."""
         config, progress = self.config, self.progress
         warming_up = progress.step < config.warmup_steps
-        transition = self.experience.collect(random=warming_up)
+        try:
+            transition = self.experience.collect(random=warming_up)
+        finally:
+            # Only now, so that the policy is queued on a GPU while the last update still runs.
+            self._read_metrics()
         self.replay.extend(transition)
         progress.step += config.action_repeat
         progress.episode_return += transition["next", "reward"].item()
@@ -129,8 +134,13 @@ class Trainer:
         if not warming_up and decisions % config.update_every == 0 and self.replay.can_sample:
             metrics = self.parts.updater(self.replay.sample(), progress.updates)
             progress.updates += 1
-            values = torch.stack([value.detach().float() for value in metrics.values()]).tolist()
-            self._note(dict(zip(metrics, values, strict=True)))
+            values = torch.stack([value.detach().float() for value in metrics.values()])
+            self._unread = list(metrics), values
+
+    def _read_metrics(self) -> None:
+        if self._unread is not None:
+            (names, values), self._unread = self._unread, None
+            self._note(dict(zip(names, values.tolist(), strict=True)))
 
     def _note(self, scalars: dict[str, float]) -> None:
         for name, value in scalars.items():
@@ -147,6 +157,7 @@ class Trainer:
         progress = self.progress
         if not self._due(self.config.log_every):
             return
+        self._read_metrics()
         means = {name: fmean(values) for name, values in progress.unlogged.items()}
         progress.unlogged = {}
         row = {
@@ -197,6 +208,7 @@ class Trainer:
         self._shown["eval"] = f"{fmean(returns):.0f}"
 
     def _finite_weights(self) -> dict[str, torch.Tensor]:
+        self._read_metrics()
         weights = self.agent.weights()
         for name, tensor in weights.items():
             if not tensor.isfinite().all():
@@ -207,6 +219,7 @@ class Trainer:
         progress = self.progress
         if self._saved == self._position():
             return
+        self._read_metrics()
         progress.seconds = self._clock()
         optimizers = self.agent.optimizers()
         state = {

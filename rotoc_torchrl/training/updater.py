@@ -22,6 +22,8 @@ from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.training.process import private_generators
 
 CAPTURE_WARMUP = 2
+# In torch 2.11, reordering loops fails an assertion on an update's graph.
+GPU_OPTIONS: dict[str, Any] = {"loop_ordering_after_fusion": False}
 
 
 class Updater:
@@ -41,12 +43,11 @@ class Updater:
 
     def __call__(self, chunks: TensorDictBase, index: int) -> Metrics:
         self.agent.schedule(index)
-        if not self._period:
-            return self.agent.update(chunks, index)
-        phase = index % self._period
-        device = chunks["action"].device
-        # A CUDA graph is captured and replayed on the current GPU, wherever its tensors are.
-        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        device, dtype = chunks["action"].device, self.agent.context.conv_dtype
+        with _on_gpu(device, dtype) if device.type == "cuda" else nullcontext():
+            if not self._period:
+                return self.agent.update(chunks, index)
+            phase = index % self._period
             if phase not in self._recordings:
                 self._recordings[phase] = self._prepare(chunks, phase, device)
             with torch.no_grad():
@@ -64,6 +65,7 @@ class Updater:
                     backend=self.compiler,
                     fullgraph=True,
                     dynamic=False,
+                    options=GPU_OPTIONS if device.type == "cuda" else None,
                 )
             if self.cuda_graphs:
                 run = CudaGraphModule(run, warmup=CAPTURE_WARMUP, device=device)
@@ -71,6 +73,22 @@ class Updater:
                 for _ in range(1 + CAPTURE_WARMUP * self.cuda_graphs):
                     run(*_leaves(chunks))
         return run
+
+
+@contextmanager
+def _on_gpu(device: torch.device, conv_dtype: torch.dtype) -> Iterator[None]:
+    """Beside bfloat16 convolutions, the matrix products use tensor cores too, in TF32."""
+    matmul = torch.backends.cuda.matmul
+    switched = conv_dtype == torch.bfloat16 and matmul.fp32_precision != "tf32"
+    if switched:
+        matmul.allow_tf32 = True
+    try:
+        # A CUDA graph is captured and replayed on the current GPU, wherever its tensors are.
+        with torch.cuda.device(device):
+            yield
+    finally:
+        if switched:
+            matmul.allow_tf32 = False
 
 
 def record(agent: Agent, chunks: TensorDictBase, index: int) -> fx.GraphModule:
