@@ -79,7 +79,7 @@ class FrameReplay:
                 self.write(arrival.unsqueeze(0))
 
     def write(self, rows: TensorDictBase) -> None:
-        """Append rows as `read` returns them."""
+        """Append rows as `read` returns them: on the CPU."""
         openings = rows["first"].nonzero().squeeze(-1) + self.written
         if self.sampler.group_size > 1:
             places = self._places(self.written, self.written + len(rows))
