@@ -14,7 +14,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # The runs of each report, under benchmarks/.
 REPORTS = {
-    "comparison": ["results/rotoc-*-quick-*", "results/sac-*-quick-*", "results/drqv2-*-quick-*"],
+    "comparison": [
+        "results/rotoc-*-quick-*",
+        "results/rotoc_grouped-*-video-quick-*",
+        "results/sac-*-quick-*",
+        "results/drqv2-*-quick-*",
+    ],
     "paper": ["results/*-paper-*"],
     "methods": ["results/*-standard-quick-*"],
     "choices": ["trials/rotoc-*-noise-quick-seed101*"],
@@ -23,6 +28,12 @@ REPORTS = {
     "held_out": ["results/held_out.csv"],
     "multistep": ["trials/rotoc-*-noise-quick-seed101", "trials/rotoc_multistep-*-seed101*"],
     "multistep_fresh": ["results/rotoc-*-noise-*", "results/rotoc_multistep-*-noise-*"],
+    "grouped": [
+        "results/rotoc_grouped-*",
+        "trials/rotoc_grouped-*",
+        "trials/sac-*-motion",
+        "trials/rotoc-*-video-quick-seed3",
+    ],
     "td3": ["results/td3/*.csv"],
 }
 # A page holds a table between `<!-- report/table -->` and `<!-- end -->`.
