@@ -112,12 +112,12 @@ def parts_reached(loss, module):
     return {name.split(".")[0].removesuffix("_params") for name in reached(loss, module)}
 
 
-def write_video(path, levels, size=(32, 24), rotation=0):
+def write_video(path, levels, size=(32, 24), rotation=0, title=""):
     """A lossless clip whose n-th frame has the red level `levels[n]`, and a green top row."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file, av.open(file, "w", format="mov") as container:
-        stream = container.add_stream("png", 25)
-        stream.width, stream.height, stream.pix_fmt = *size, "rgb24"
+        container.metadata["title"] = title
+        stream = container.add_stream("png", 25, width=size[0], height=size[1], pix_fmt="rgb24")
         if rotation:
             stream.set_display_rotation(rotation)
         for level in levels:

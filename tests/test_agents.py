@@ -1,6 +1,5 @@
 """What must hold for every algorithm."""
 
-import onnxruntime
 import pytest
 import torch
 from tensordict import TensorDict
@@ -53,6 +52,7 @@ def test_the_reloaded_policy_solves_it_too(trained):
 
 
 def test_exports_give_the_same_actions(trained, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     for name in ("policy.onnx", "policy.pt2"):
         rotoc("export", trained, f"out={tmp_path / name}")
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")

@@ -84,6 +84,13 @@ def test_an_unreadable_clip_is_named(tmp_path, content):
         reds(tmp_path)
 
 
+def test_a_title_that_is_not_utf8_is_no_obstacle(tmp_path):
+    clip = write_video(tmp_path / "clip.mov", [10, 20], title="cafe_au_lait")
+    before, after = clip.read_bytes().split(b"cafe_au_lait")
+    clip.write_bytes(before + "café_au_lait".encode("latin-1") + after)
+    assert reds(clip) == [10, 20]
+
+
 def test_a_source_without_clips_is_named(tmp_path):
     with pytest.raises(ValueError, match="found no video files"):
         find_clips(tmp_path)

@@ -181,6 +181,12 @@ def test_without_opengl_the_message_says_what_to_install(fresh_process, monkeypa
         rendering.choose_backend()
 
 
+def test_without_dm_control_the_message_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(rendering.sys.modules, "dm_control", None)
+    with pytest.raises(ValueError, match="pip install --no-deps 'dm_control"):
+        make_env()
+
+
 def test_the_frame_stack_is_catframes_and_is_in_the_state_dict():
     ours = PixelEnv(Sides())
     stock = TransformedEnv(Sides(), CatFrames(3, -3, in_keys=["pixels"]))

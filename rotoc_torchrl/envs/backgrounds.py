@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from tensordict import NestedKey, TensorDictBase
@@ -14,7 +14,7 @@ from rotoc_torchrl.envs.pool import FramePool, read_pool
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.seeding import derive_seed
 
-Mask: TypeAlias = NestedKey | Tensor | Callable[[Tensor], Tensor]
+type Mask = NestedKey | Tensor | Callable[[Tensor], Tensor]
 
 
 def colour_key(images: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from rotoc_torchrl.tasks import EPISODE_STEPS, PAPER_TASKS
 
 # Camera 0 shows the quadruped from too far away; DrQ-v2 and Dreamer use camera 2.
 CAMERAS = {"quadruped": 2}
+INSTALL_COMMAND = "pip install --no-deps 'dm_control~=1.0.54'"
 UNBOUNDED_ACTION = 1e9
 PLANE, DECORATION = 0, 4  # MuJoCo's mjGEOM_PLANE and mjCAT_DECOR
 
@@ -121,6 +123,8 @@ class ControlEnv(EnvBase):
 
 def find_task(task: str) -> tuple[str, str]:
     """The domain and the name of a suite task."""
+    if find_spec("dm_control") is None:
+        raise RotocError(f"dm_control is not installed. Run: {INSTALL_COMMAND}")
     choose_backend()
     try:
         from dm_control import suite

@@ -56,9 +56,9 @@ def read_frames(path: Path, height: int, width: int) -> Iterator[np.ndarray]:
     found = False
     try:
         # An open file keeps FFmpeg from reading "%d" or "name:" in a path as a pattern or a URL.
-        with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
+        with path.open("rb") as file, av.open(file, "r") as container:
             if isinstance(stream := container.streams.best("video"), av.VideoStream):
-                stream.thread_type = "AUTO"
+                stream.codec_context.thread_type = "AUTO"
                 # One reformatter keeps the scaler's tables from frame to frame.
                 scaler = av.video.reformatter.VideoReformatter()
                 for frame in container.decode(stream):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,6 @@ from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.modules.encoder import Convolutions
 from rotoc_torchrl.modules.heads import GaussianHead, sample
 from rotoc_torchrl.modules.layers import ConcatSequential, mlp
-
-Network = TypeVar("Network", bound=nn.Module)
 
 # The kernels of stride-2 transposed convolutions that grow one pixel to each size.
 DECODER_KERNELS = {16: [6, 6], 32: [5, 6, 6], 64: [5, 5, 6, 6]}
@@ -35,7 +33,7 @@ def dense(in_features: int, width: int, layers: int, out_features: int) -> Conca
     return glorot(mlp(in_features, *[width] * layers, out_features, activation=nn.ELU))
 
 
-def glorot(module: Network) -> Network:
+def glorot[Network: nn.Module](module: Network) -> Network:
     """Initialise as TensorFlow does by default, which is what the original relies on."""
     for name, parameter in module.named_parameters():
         if "bias" in name:

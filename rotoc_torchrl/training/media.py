@@ -35,8 +35,8 @@ def write_clip(path: Path, frames: Sequence[Tensor]) -> None:
         )
     else:
         with av.open(data, "w", format="mp4") as container:
-            stream = container.add_stream("h264", FRAMES_PER_SECOND)
-            stream.height, stream.width = _enlarge(frames[0]).shape[:2]
+            height, width = _enlarge(frames[0]).shape[:2]
+            stream = container.add_stream("h264", FRAMES_PER_SECOND, width=width, height=height)
             for image in images:
                 container.mux(stream.encode(av.VideoFrame.from_image(image)))
             container.mux(stream.encode())

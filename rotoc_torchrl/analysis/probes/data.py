@@ -4,7 +4,7 @@ import os
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import torch
 from pydantic import Field, PositiveInt
@@ -20,7 +20,6 @@ from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.loading import load_agent
 
 Sources = Sequence[str | os.PathLike[str]]
-Item = TypeVar("Item")
 
 HELD_OUT = 0.2
 FEWEST_EPISODES = 3
@@ -91,7 +90,7 @@ def read_episodes(run: Path, options: ProbeOptions) -> list[TensorDictBase]:
     return chosen
 
 
-def hold_out(episodes: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item]]:
+def hold_out[Item](episodes: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item]]:
     """Split by episode, since neighbouring frames are near copies."""
     count = max(1, round(HELD_OUT * len(episodes)))
     return episodes[:-count], episodes[-count:]
