@@ -28,12 +28,7 @@ REPORTS = {
     "held_out": ["results/held_out.csv"],
     "multistep": ["trials/rotoc-*-noise-quick-seed101", "trials/rotoc_multistep-*-seed101*"],
     "multistep_fresh": ["results/rotoc-*-noise-*", "results/rotoc_multistep-*-noise-*"],
-    "grouped": [
-        "results/rotoc_grouped-*",
-        "trials/rotoc_grouped-*",
-        "trials/sac-*-motion",
-        "trials/rotoc-*-video-quick-seed3",
-    ],
+    "grouped": ["trials/rotoc_grouped-*", "trials/sac-*-motion"],
     "td3": ["results/td3/*.csv"],
 }
 # A page holds a table between `<!-- report/table -->` and `<!-- end -->`.
