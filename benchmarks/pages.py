@@ -28,7 +28,12 @@ REPORTS = {
     "held_out": ["results/held_out.csv"],
     "multistep": ["trials/rotoc-*-noise-quick-seed101", "trials/rotoc_multistep-*-seed101*"],
     "multistep_fresh": ["results/rotoc-*-noise-*", "results/rotoc_multistep-*-noise-*"],
-    "grouped": ["trials/rotoc_grouped-*", "trials/sac-*-motion"],
+    "grouped": [
+        "results/rotoc_grouped-*-video-quick-seed0",
+        "trials/rotoc_grouped-*",
+        "results/sac-*-video-quick-seed[012]",
+        "trials/sac-*-motion",
+    ],
     "td3": ["results/td3/*.csv"],
 }
 # A page holds a table between `<!-- report/table -->` and `<!-- end -->`.
