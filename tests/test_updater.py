@@ -1,12 +1,14 @@
 """Recorded and compiled updates are the updates as written."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 from rotoc_torchrl.agents import Agent
 from rotoc_torchrl.training import building
 from rotoc_torchrl.training.cost import random_chunks
-from rotoc_torchrl.training.updater import Updater, record
+from rotoc_torchrl.training.updater import Updater, _on_gpu, record
 from tests.helpers import (
     DISTINCT,
     SMOKE,
@@ -64,6 +66,15 @@ def test_an_update_that_reads_a_number_is_not_recorded(monkeypatch):
 def test_an_agent_must_say_how_its_updates_repeat():
     with pytest.raises(ValueError, match="no period"):
         Updater(Agent(None, None), "eager")
+
+
+def test_tf32_is_on_for_a_gpus_update_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    matmul = torch.backends.cuda.matmul
+    before = matmul.fp32_precision
+    with _on_gpu(torch.device("cuda"), torch.bfloat16):
+        assert matmul.allow_tf32
+    assert (matmul.allow_tf32, matmul.fp32_precision) == (False, before)
 
 
 def test_cuda_graphs_need_a_gpu(tmp_path, capsys):

@@ -22,7 +22,7 @@ from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.training.process import private_generators
 
 CAPTURE_WARMUP = 2
-# In torch 2.11, reordering loops fails an assertion on an update's graph.
+# Reordering loops fails an assertion on an update's graph in torch 2.11, the latest tried on a GPU.
 GPU_OPTIONS: dict[str, Any] = {"loop_ordering_after_fusion": False}
 
 
@@ -79,7 +79,8 @@ class Updater:
 def _on_gpu(device: torch.device, conv_dtype: torch.dtype) -> Iterator[None]:
     """Beside bfloat16 convolutions, the matrix products use tensor cores too, in TF32."""
     matmul = torch.backends.cuda.matmul
-    switched = conv_dtype == torch.bfloat16 and matmul.fp32_precision != "tf32"
+    before = matmul.fp32_precision
+    switched = conv_dtype == torch.bfloat16 and before != "tf32"
     if switched:
         matmul.allow_tf32 = True
     try:
@@ -89,6 +90,7 @@ def _on_gpu(device: torch.device, conv_dtype: torch.dtype) -> Iterator[None]:
     finally:
         if switched:
             matmul.allow_tf32 = False
+            matmul.fp32_precision = before
 
 
 def record(agent: Agent, chunks: TensorDictBase, index: int) -> fx.GraphModule:
