@@ -26,7 +26,7 @@ def cook(tmp_path, monkeypatch, capsys):
 
 def test_the_papers_recipes_share_their_runs(cook, clips, tmp_path):
     small = [*SMOKE, "seeds=1", "tasks=cartpole_swingup", f"videos={clips}", "steps=240"]
-    small += ["probe.updates=2", "hydra.launcher.n_jobs=1"]
+    small += ["eval_episodes=1", "probe.updates=2", "hydra.launcher.n_jobs=1"]
     reports, probes = tmp_path / "reports", "cartpole_swingup-video"
 
     printed = cook("comparison", *small, "algorithms=rotoc,db", "settings=standard,video")
