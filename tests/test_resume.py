@@ -38,8 +38,7 @@ def copy(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "copy")
 
 
-# A run without a background has a subset of either one's state.
-@pytest.mark.parametrize("setting", ["noise", "video"])
+@pytest.mark.parametrize("setting", ["standard", "noise", "video"])
 def test_killed_again_and_again_it_ends_the_same(setting, clips, tmp_path):
     overrides = [*AWKWARD, f"setting={setting}"] + [f"videos={clips}"] * (setting == "video")
     killed, delays = tmp_path / "killed", random.Random(setting)
