@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 REPORTS = {
     "comparison": [
         "results/rotoc-*-quick-*",
-        "results/rotoc_grouped-*-video-quick-*",
+        "results/rotoc_grouped-*-quick-*",
         "results/sac-*-quick-*",
         "results/drqv2-*-quick-*",
     ],
