@@ -59,6 +59,21 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(cook, capsys, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("seed=3", "takes seeds="),
+        ("++seed=3", "takes seeds="),
+        ("++run_dir=mine", "takes runs="),
+        ("runs=mine/${task}", "give their parent"),
+    ],
+)
+def test_a_recipe_refuses_what_would_override_its_grid(cook, capsys, word, message):
+    with pytest.raises(SystemExit, match="2"):
+        cook("ablations", "preset=smoke", "dry_run=true", word)
+    assert message in capsys.readouterr().err
+
+
 def test_overview(cook, clips, tmp_path):
     cook("overview", f"videos={clips}", "tasks=walker_walk")
     out = tmp_path / "reports" / "overview"

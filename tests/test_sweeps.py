@@ -23,6 +23,25 @@ def test_swept_keys_name_the_folders_unless_they_are_at_their_default():
     assert [config.run_dir for config in configs] == ["mine/0", "mine/1"]
 
 
+@pytest.mark.parametrize(
+    ("run_dir", "folder"),
+    [
+        ("my disk/${task}/${seed}", "my disk/cartpole_swingup/{}"),
+        ("my disk", "my disk/rotoc-cartpole_swingup-standard-paper-seed{}"),
+    ],
+)
+def test_a_sweep_follows_run_dir_wherever_it_is_set(run_dir, folder, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/cluster.yaml").write_text(f"# @package _global_\nrun_dir: {run_dir}\n")
+    for word in ("+site=cluster", f"++run_dir={run_dir}"):
+        configs, _ = sweep.expand([word, "seed=0,1"], config_dir=str(tmp_path))
+        assert [config.run_dir for config in configs] == [folder.format(0), folder.format(1)]
+
+
+def test_a_forced_number_of_jobs_counts():
+    assert sweep.parallel_jobs(*sweep.expand(["seed=0,1", "++hydra.launcher.n_jobs=7"])) == 7
+
+
 def test_a_varied_key_is_named_against_the_users_own_value():
     names = [
         sweep.named_run(["batch_size=128", f"batch_size={n}"], ["batch_size"]).run_dir

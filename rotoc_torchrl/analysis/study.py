@@ -18,7 +18,7 @@ from rotoc_torchrl.analysis.report import write_report
 from rotoc_torchrl.errors import RotocError, plain_errors
 from rotoc_torchrl.schema import Schema
 from rotoc_torchrl.training import cost, process, sweep
-from rotoc_torchrl.training.compose import literal
+from rotoc_torchrl.training.compose import key_of, literal
 from rotoc_torchrl.training.config import RunConfig
 from rotoc_torchrl.training.folder import RunFolder
 
@@ -50,6 +50,13 @@ class StudyOptions(Schema):
     def _split(cls, value: Any) -> Any:
         return re.split(r"\s*,\s*", value.strip("[] ")) if isinstance(value, str) else value
 
+    @field_validator("runs")
+    @classmethod
+    def _plain_folder(cls, value: str) -> str:
+        if "${" in value:
+            raise ValueError("a recipe names its runs itself, so give their parent, without ${...}")
+        return value
+
 
 class Study:
     """A recipe's options: its own defaults, then the command line's `key=value` words."""
@@ -60,7 +67,7 @@ class Study:
         self.overrides: list[str] = []
         self.launcher: list[str] = []
         for word in words:
-            key, _, value = word.partition("=")
+            key, value = key_of(word), word.partition("=")[2]
             if key in (*AXES, "run_dir"):
                 raise RotocError(f"a recipe takes {AXES.get(key, 'runs')}=, not {key}=")
             if key in StudyOptions.model_fields:
@@ -80,7 +87,7 @@ class Study:
     def grid(self, *variant: str, algorithms: Sequence[str] = ()) -> list[RunConfig]:
         """Algorithms × tasks × settings × seeds, each with the overrides of `variant`."""
         options, configs = self.options, []
-        varied = [item.partition("=")[0] for item in variant]
+        varied = [key_of(item) for item in variant]
         for choice in product(algorithms or options.algorithms, options.tasks, options.settings):
             overrides = [f"{key}={value}" for key, value in zip(AXES, choice, strict=False)]
             overrides += [f"run_dir={options.runs}", *self.overrides, *variant]

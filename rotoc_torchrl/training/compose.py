@@ -49,14 +49,27 @@ def compose_config(overrides: Sequence[str] = (), config_dir: str | None = None)
     Args:
         config_dir: a folder of further Hydra configs, such as `algorithm/mine.yaml`.
     """
+    with composed(overrides, config_dir) as tree:
+        return resolve(tree)
+
+
+@contextmanager
+def composed(overrides: Sequence[str], config_dir: str | None = None) -> Iterator[DictConfig]:
+    """Hydra's tree, still unresolved. What goes wrong with it in the block is explained too."""
     overrides = [*search_path(config_dir), *map(quote_path, overrides)]
     with hydra_context():
         try:
-            return resolve(compose("config", overrides))
+            yield compose("config", overrides)
         except RotocError:
             raise
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
             raise explain(error, overrides) from None
+
+
+def run_dir_pattern(tree: DictConfig | None = None) -> str:
+    """`run_dir` as it was written, with its `${...}`. Without a tree, the default one."""
+    written: Any = OmegaConf.to_container(_unresolved("rotoc") if tree is None else tree)
+    return str(written["run_dir"])
 
 
 def default_settings(algorithm: str, task: str, setting: str, preset: str) -> dict[str, Any]:
@@ -100,11 +113,21 @@ def read_config(path: Path) -> dict[str, Any]:
     return upgraded(values)
 
 
+def key_of(override: str) -> str:
+    """What an override sets, however Hydra lets it be spelt: `key=`, `+key=` or `++key=`."""
+    return override.partition("=")[0].lstrip("+")
+
+
+def last_value(overrides: Sequence[str], key: str, default: str) -> str:
+    return {key_of(item): item.partition("=")[2] for item in overrides}.get(key, default)
+
+
 def quote_path(override: str) -> str:
     """Let a path hold what Hydra's grammar would not take: spaces, commas, any script."""
-    key, _, value = override.partition("=")
+    start, _, value = override.partition("=")
     is_typed = value == "null" or re.fullmatch(r"\[.*\]|'.*'|\".*\"", value)
-    return f"{key}={literal(value)}" if key in PATH_KEYS and not is_typed else override
+    is_path = key_of(override) in PATH_KEYS
+    return f"{start}={literal(value)}" if is_path and not is_typed else override
 
 
 def search_path(config_dir: str | None) -> list[str]:

@@ -62,21 +62,26 @@ def named_run(
     The usual name gains each `varied` key that is not at its default, so that sweeps share their
     default runs. A `run_dir` without `${...}` is the parent of those folders.
     """
-    config = compose.compose_config(overrides, config_dir)
-    given = [item for item in overrides if item.startswith("run_dir=")]
-    if given and "${" in given[-1]:
-        return config
+    default = compose.run_dir_pattern()
+    with compose.composed(overrides, config_dir) as tree:
+        config, pattern = compose.resolve(tree), compose.run_dir_pattern(tree)
+        if "${" not in pattern:
+            tree.run_dir = default
+            folder = str(Path(config.run_dir, Path(tree.run_dir).name))
+        elif pattern == default:
+            folder = config.run_dir
+        else:
+            return config
     extra = [key for key in varied if key not in (*NAME_KEYS, "run_dir")]
     # The last override of a key is the varied one. An earlier one is the user's own default.
-    last = {item.partition("=")[0].lstrip("+"): place for place, item in enumerate(overrides)}
+    last = {compose.key_of(item): place for place, item in enumerate(overrides)}
     others = [item for place, item in enumerate(overrides) if place not in map(last.get, extra)]
     usual = compose.compose_config(others, config_dir) if extra else config
     values, defaults = flatten(config.model_dump()), flatten(usual.model_dump())
-    name = "{algorithm}-{task}-{setting}-{preset}-seed{seed}".format_map(values)
     for key in sorted(extra):
         if values.get(key) != defaults.get(key):
-            name += f"-{key.removeprefix('agent.')}_" + re.sub(r"[^\w.-]+", "_", str(values[key]))
-    return config.replace(run_dir=str(Path(config.run_dir if given else "runs", name)))
+            folder += f"-{key.removeprefix('agent.')}_" + re.sub(r"[^\w.-]+", "_", str(values[key]))
+    return config.replace(run_dir=folder)
 
 
 def pending(configs: Sequence[RunConfig]) -> list[RunConfig]:
@@ -92,11 +97,11 @@ def pending(configs: Sequence[RunConfig]) -> list[RunConfig]:
 
 def parallel_jobs(configs: Sequence[RunConfig], launcher: Sequence[str]) -> int:
     """How many runs share this machine: one per GPU, or else one per core while memory lasts."""
-    chosen = [item.partition("=")[2] for item in launcher if item.startswith(f"{JOBS_KEY}=")]
-    if chosen and chosen[-1] != "-1":
-        if not chosen[-1].isdigit() or int(chosen[-1]) < 1:
-            raise RotocError(f"{JOBS_KEY}={chosen[-1]}: expected a number of runs, at least 1")
-        return int(chosen[-1])
+    chosen = compose.last_value(launcher, JOBS_KEY, default="-1")
+    if chosen != "-1":
+        if not chosen.isdigit() or int(chosen) < 1:
+            raise RotocError(f"{JOBS_KEY}={chosen}: expected a number of runs, at least 1")
+        return int(chosen)
     if _gpus(configs):
         return min(len(configs), _gpus(configs))
     fitting = process.free_memory() // max(map(cost.memory_bytes, configs))
@@ -110,8 +115,7 @@ def launch(configs: Sequence[RunConfig], launcher: Sequence[str] = ()) -> None:
     if not todo:
         print(f"All {len(configs)} runs are finished.", file=sys.stderr)
         return
-    choices = [item for item in launcher if item.startswith("hydra/launcher=")]
-    kind = choices[-1].partition("=")[2] if choices else "joblib"
+    kind = compose.last_value(launcher, "hydra/launcher", default="joblib")
     slots = parallel_jobs(todo, launcher) if kind == "joblib" else 1
     _check_sources(todo, renders_here=not kind.startswith("submitit"))
     print(f"{len(configs) - len(todo)} of {len(configs)} runs are finished.", file=sys.stderr)
