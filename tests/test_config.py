@@ -1,10 +1,15 @@
+import shutil
+from pathlib import Path
+
 import pytest
+import yaml
 
 from rotoc_torchrl.tasks import PAPER_TASKS
 from rotoc_torchrl.training.building import agent_settings
 from rotoc_torchrl.training.compose import compose_config
 from tests.helpers import (
     ALGORITHMS,
+    ROOT,
     SMOKE,
     TOY,
     assert_same_run,
@@ -167,7 +172,7 @@ def test_a_config_file_saved_on_windows_gives_the_same_run(encoding, tmp_path):
 def test_the_config_of_a_run_describes_it_again(finished_run, capsys):
     rotoc("train", "--show", "--config", finished_run / "config.yaml")
     stored = (finished_run / "config.yaml").read_text()
-    assert sorted(capsys.readouterr().out.splitlines()) == sorted(stored.splitlines())
+    assert yaml.safe_load(capsys.readouterr().out) == yaml.safe_load(stored)
 
 
 def test_help_loads_no_heavy_library():
@@ -184,3 +189,36 @@ def test_quick_supersamples_under_a_background_alone():
     assert drawn("preset=quick", "setting=noise") == 96
     assert drawn("preset=quick", "setting=video", "videos=clips") == 96
     assert drawn("setting=noise") == 84
+
+
+def shown(capsys, *words):
+    capsys.readouterr()
+    rotoc("train", "--show", *words)
+    return capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "choice",
+    ["algorithm=rotoc_no_kl", "preset=paper", "task=walker_walk", "setting=noise", "seed=1"],
+)
+def test_another_choice_over_a_stored_config_brings_its_own_values(choice, tmp_path, capsys):
+    first = ["preset=quick", "agent.discount=0.9", "steps=777"]
+    (tmp_path / "config.yaml").write_text(shown(capsys, *first))
+    again = shown(capsys, "--config", tmp_path / "config.yaml", choice)
+    assert again == shown(capsys, *first, choice)
+
+
+def test_a_stored_value_stays_when_another_has_moved_its_default(tmp_path, capsys):
+    stored = shown(capsys, "action_repeat=4", "warmup_steps=8000")
+    (tmp_path / "config.yaml").write_text(stored)
+    assert shown(capsys, "--config", tmp_path / "config.yaml") == stored
+
+
+def test_a_config_that_hydra_would_pass_over_is_refused(tmp_path, capsys):
+    (tmp_path / "algorithm").mkdir()
+    copy = Path(
+        shutil.copy(ROOT / "rotoc_torchrl/configs/algorithm/sac.yaml", tmp_path / "algorithm")
+    )
+    assert "algorithm: sac" in shown(capsys, "--config-dir", tmp_path, "algorithm=sac")
+    copy.write_text(copy.read_text() + "steps: 5\n")
+    assert "another name" in refusal(capsys, "train", "--show", "--config-dir", tmp_path)

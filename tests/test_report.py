@@ -179,6 +179,19 @@ def test_a_drop_needs_equal_settings_but_for_the_defaults_of_a_background(report
     assert [row["drop"] for row in rows(tmp_path / "out" / "tables" / "drops.csv")] == ["300"]
 
 
+def test_a_run_inside_another_counts(report, tmp_path):
+    fake_run(tmp_path / "runs/outer", {10: 100}, 0)
+    fake_run(tmp_path / "runs/outer/inner", {10: 300}, 1)
+    assert [(row["seeds"], row["mean"]) for row in report()[0]] == [("2", "200.0")]
+
+
+def test_an_ablation_that_ablates_nothing_is_noted(report, tmp_path):
+    fake_run(tmp_path / "runs/whole", {10: 1})
+    fake_run(tmp_path / "runs/true", {10: 1}, algorithm="rotoc_no_reward")
+    fake_run(tmp_path / "runs/false", {10: 1}, algorithm="rotoc_no_kl", **{"agent.kl_weight": 0.1})
+    assert re.findall("Only the name tells (.*?):", report()[1]) == ["rotoc from rotoc_no_kl"]
+
+
 def test_unfinished_missing_duplicate_and_damaged_runs_are_shown(report, tmp_path):
     runs = tmp_path / "runs"
     fake_run(runs / "whole", {10: 100, 20: 500}, 0)

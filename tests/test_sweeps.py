@@ -3,6 +3,7 @@ import signal
 from contextlib import ExitStack
 
 import pytest
+import yaml
 
 from rotoc_torchrl.training import sweep
 from rotoc_torchrl.training.compose import compose_config
@@ -36,6 +37,32 @@ def test_a_sweep_follows_run_dir_wherever_it_is_set(run_dir, folder, tmp_path):
     for word in ("+site=cluster", f"++run_dir={run_dir}"):
         configs, _ = sweep.expand([word, "seed=0,1"], config_dir=str(tmp_path))
         assert [config.run_dir for config in configs] == [folder.format(0), folder.format(1)]
+
+
+def test_a_sweep_from_a_stored_config_goes_beside_that_run(tmp_path, capsys):
+    rotoc("train", "--show")
+    (tmp_path / "config.yaml").write_text(capsys.readouterr().out)
+    rotoc("train", "-m", "--show", "--config", tmp_path / "config.yaml", "seed=1,2")
+    assert [each["run_dir"] for each in yaml.safe_load_all(capsys.readouterr().out)] == [
+        f"runs/rotoc-cartpole_swingup-standard-paper-seed{seed}" for seed in (1, 2)
+    ]
+
+
+def test_no_run_goes_into_another(finished_run, capsys):
+    words = ("train", "-m", "--config", finished_run / "config.yaml", "seed=1,2")
+    assert "is a run itself" in refusal(capsys, *words)
+
+
+def test_a_launcher_in_a_config_is_refused_rather_than_ignored(tmp_path, capsys):
+    (tmp_path / "site").mkdir()
+    text = "# @package _global_\ndefaults: [override /hydra/launcher: joblib]"
+    (tmp_path / "site/cluster.yaml").write_text(text)
+    words = ("train", "-m", "--show", "--config-dir", tmp_path, "+site=cluster")
+    assert "sets the launcher" in refusal(capsys, *words)
+
+
+def test_a_launcher_needs_a_sweep(capsys):
+    assert "add -m" in refusal(capsys, "train", "--show", "hydra/launcher=joblib")
 
 
 def test_a_forced_number_of_jobs_counts():

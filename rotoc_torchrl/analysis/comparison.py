@@ -69,6 +69,13 @@ class Comparison:
             {key[2] for key in seeds}, key=lambda s: (SETTING_ORDER.get(s, 3), s)
         )
 
+        named: dict[tuple[object, ...], str] = {}
+        for (method, *place), cell in self.cells.items():
+            settings = cell.runs[0].settings
+            twin = named.setdefault((*place, *settings.items()), method)
+            if settings and twin != method:
+                self.notes.append(f"Only the name tells {twin} from {method}: {', '.join(place)}.")
+
         every_seed = {seed for by_seed in seeds.values() for seed in by_seed}
         for key in self.cells:
             if missing := sorted(every_seed - seeds[key].keys(), key=lambda s: (len(s), s)):

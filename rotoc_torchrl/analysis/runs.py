@@ -72,7 +72,7 @@ def find_runs(root: Path) -> Iterator[Path]:
         if is_run and real not in seen:
             yield Path(folder)
         visible = sorted(name for name in subfolders if not name.startswith("."))
-        subfolders[:] = [] if is_run or real in seen else visible
+        subfolders[:] = [] if real in seen else visible
         seen.add(real)
 
 

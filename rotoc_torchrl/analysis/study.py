@@ -18,7 +18,7 @@ from rotoc_torchrl.analysis.report import write_report
 from rotoc_torchrl.errors import RotocError, plain_errors
 from rotoc_torchrl.schema import Schema
 from rotoc_torchrl.training import cost, process, sweep
-from rotoc_torchrl.training.compose import key_of, literal
+from rotoc_torchrl.training.compose import LAUNCHER_OVERRIDE, key_of
 from rotoc_torchrl.training.config import RunConfig
 from rotoc_torchrl.training.folder import RunFolder
 
@@ -75,9 +75,7 @@ class Study:
             elif key.startswith("probe."):
                 probe[key.removeprefix("probe.")] = value
             else:
-                (self.launcher if sweep.LAUNCHER_OVERRIDE.match(word) else self.overrides).append(
-                    word
-                )
+                (self.launcher if LAUNCHER_OVERRIDE.match(word) else self.overrides).append(word)
         self.overrides[:0] = [
             f"{key}={value}" for key, value in defaults.items() if key not in values
         ]
@@ -94,7 +92,7 @@ class Study:
             if choice[2] == "video":
                 overrides += [
                     f"videos={options.videos}",
-                    f"eval_videos={literal(options.eval_videos)}",
+                    f"eval_videos={options.eval_videos or 'null'}",
                 ]
             first = sweep.named_run(overrides, varied)
             before, _, after = first.run_dir.rpartition("-seed0")

@@ -27,8 +27,8 @@ def one_run(paths: Sequence[str]) -> str:
 
 def overrides(words: Sequence[str], flags: Namespace) -> list[str]:
     """The settings of `--config`, less those that the command line sets again."""
-    from rotoc_torchrl.training.compose import read_overrides
+    from rotoc_torchrl.training.compose import key_of, read_overrides
 
-    stored = read_overrides(Path(flags.config)) if flags.config else []
-    typed = {word.partition("=")[0] for word in words}
-    return [*(item for item in stored if item.partition("=")[0] not in typed), *words]
+    stored = read_overrides(Path(flags.config), flags.config_dir) if flags.config else []
+    typed = set(map(key_of, words))
+    return [*(item for item in stored if key_of(item) not in typed), *words]

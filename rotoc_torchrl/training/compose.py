@@ -1,5 +1,6 @@
 """From `key=value` overrides to a checked `RunConfig`, through Hydra."""
 
+import filecmp
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,9 @@ from rotoc_torchrl.training.config import Preset, RunConfig, flatten
 from rotoc_torchrl.training.migration import upgraded
 
 CONFIG_MODULE = "rotoc_torchrl.configs"
+CHOICE_KEYS = ("algorithm", "task", "setting", "preset", "seed")
 PATH_KEYS = ("videos", "eval_videos", "run_dir")
+LAUNCHER_OVERRIDE = re.compile(r"[+~]*hydra[./]")
 PRESETS = get_args(Preset)
 
 
@@ -54,12 +57,14 @@ def compose_config(overrides: Sequence[str] = (), config_dir: str | None = None)
 
 
 @contextmanager
-def composed(overrides: Sequence[str], config_dir: str | None = None) -> Iterator[DictConfig]:
+def composed(
+    overrides: Sequence[str], config_dir: str | None = None, with_hydra: bool = False
+) -> Iterator[DictConfig]:
     """Hydra's tree, still unresolved. What goes wrong with it in the block is explained too."""
     overrides = [*search_path(config_dir), *map(quote_path, overrides)]
     with hydra_context():
         try:
-            yield compose("config", overrides)
+            yield compose("config", overrides, return_hydra_config=with_hydra)
         except RotocError:
             raise
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
@@ -92,15 +97,38 @@ def _unresolved(algorithm: str) -> DictConfig | None:
 
 
 def resolve(tree: DictConfig) -> RunConfig:
+    return RunConfig.parse(_values(tree))
+
+
+def _values(tree: DictConfig) -> Any:
     if tree.preset not in PRESETS:
         raise unknown("preset", str(tree.preset), PRESETS)
-    values: Any = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
-    return RunConfig.parse(values)
+    return OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
 
 
-def read_overrides(path: Path) -> list[str]:
-    """The settings of a YAML file, such as a run's `config.yaml`, as overrides."""
-    return [f"{key}={literal(value)}" for key, value in flatten(read_config(path)).items()]
+def read_overrides(path: Path, config_dir: str | None = None) -> list[str]:
+    """The settings of a YAML file as overrides.
+
+    Of a run's `config.yaml`, only those that its choices do not imply. The rest would outrank
+    whatever another `algorithm` or `preset` sets, and leave nothing of it but the name.
+    """
+    stored = read_config(path)
+    values = flatten(stored)
+    if RunConfig.model_fields.keys() - stored.keys():
+        return _as_overrides(values)
+    kept = {key: values[key] for key in CHOICE_KEYS}
+    # Each kept value may move further defaults, as `action_repeat` moves `warmup_steps`.
+    while True:
+        with composed(_as_overrides(kept), config_dir) as tree:
+            implied = flatten(_values(tree)) | kept
+        missed = {k: v for k, v in values.items() if k not in implied or implied[k] != v}
+        if missed.keys() <= kept.keys():
+            return _as_overrides(kept)
+        kept |= missed
+
+
+def _as_overrides(values: dict[str, Any]) -> list[str]:
+    return [f"{key}={literal(value)}" for key, value in values.items()]
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -135,6 +163,11 @@ def search_path(config_dir: str | None) -> list[str]:
         return []
     if not Path(config_dir).is_dir():
         raise RotocError(f"--config-dir {config_dir} is not a folder")
+    # Hydra looks in the package first, and would pass over these in silence.
+    for ours in Path(__file__).parents[1].glob("configs/*/*.yaml"):
+        theirs = Path(config_dir, *ours.parts[-2:])
+        if theirs.is_file() and not filecmp.cmp(ours, theirs, shallow=False):
+            raise RotocError(f"{theirs} cannot replace the built-in config: give it another name")
     return [f"hydra.searchpath=[{literal(f'file://{Path(config_dir).resolve()}')}]"]
 
 

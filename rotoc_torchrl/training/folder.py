@@ -94,6 +94,8 @@ class RunFolder:
                 )
         elif self.checkpoint.manifest_path.exists() and self.checkpoint.manifest().step:
             raise files.damaged(self.config_path, "it is missing")
+        elif RunFolder(self.path.parent).checkpoint.manifest_path.exists():
+            raise RotocError(f"{self.path.parent} is a run itself: choose another run_dir")
         elif nearest == self.path and any(self.path.iterdir()) and not self._lock_path.exists():
             raise RotocError(
                 f"run_dir={self.path} holds other files: choose an empty or new folder"

@@ -27,8 +27,7 @@ from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig, flatten
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.jobs import Job, LocalJob
 
-NAME_KEYS = ("algorithm", "task", "setting", "preset", "seed")
-LAUNCHER_OVERRIDE = re.compile(r"[+~]*hydra[./]")
+BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 JOBS_KEY = "hydra.launcher.n_jobs"
 SLURM_DEFAULTS = [
     "hydra.launcher.timeout_min=720",
@@ -41,7 +40,7 @@ def expand(
     overrides: Sequence[str], config_dir: str | None = None
 ) -> tuple[list[RunConfig], list[str]]:
     """The runs that `rotoc train -m <overrides>` describes, and the overrides of the launcher."""
-    launcher = [item for item in overrides if LAUNCHER_OVERRIDE.match(item)]
+    launcher = [item for item in overrides if compose.LAUNCHER_OVERRIDE.match(item)]
     own = [compose.quote_path(item) for item in overrides if item not in launcher]
     try:
         with compose.hydra_context():
@@ -50,6 +49,9 @@ def expand(
             (jobs,) = BasicSweeper.split_arguments(parsed, None)
     except HydraException as error:
         raise compose.explain(error, own) from None
+    if config_dir is not None:
+        for job in jobs:
+            _check_sets_no_launcher(job, config_dir)
     swept = [item.key_or_group for item in parsed if item.is_sweep_override()]
     return [named_run(job, swept, config_dir) for job in jobs], launcher
 
@@ -72,7 +74,7 @@ def named_run(
             folder = config.run_dir
         else:
             return config
-    extra = [key for key in varied if key not in (*NAME_KEYS, "run_dir")]
+    extra = [key for key in varied if key not in (*compose.CHOICE_KEYS, "run_dir")]
     # The last override of a key is the varied one. An earlier one is the user's own default.
     last = {compose.key_of(item): place for place, item in enumerate(overrides)}
     others = [item for place, item in enumerate(overrides) if place not in map(last.get, extra)]
@@ -141,6 +143,16 @@ def launch(configs: Sequence[RunConfig], launcher: Sequence[str] = ()) -> None:
     if failures:
         raise RotocError("\n".join([f"{len(failures)} of {len(configs)} runs failed:", *failures]))
     print(f"All {len(configs)} runs are finished.", file=sys.stderr)
+
+
+def _check_sets_no_launcher(overrides: Sequence[str], config_dir: str) -> None:
+    """Only the command line reaches the launcher, so these runs would start on this machine."""
+    with compose.composed(overrides, config_dir, with_hydra=True) as tree:
+        if tree.hydra.launcher != {"_target_": BASIC_LAUNCHER}:
+            raise RotocError(
+                f"a config in {config_dir} sets the launcher: "
+                "give hydra/launcher= and hydra.launcher.<key>= on the command line instead"
+            )
 
 
 def _check_sources(configs: Sequence[RunConfig], renders_here: bool) -> None:
