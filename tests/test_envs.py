@@ -8,7 +8,7 @@ import torch
 from torchrl.envs import CatFrames, ParallelEnv, TransformedEnv, check_env_specs
 
 from rotoc_torchrl import make_env
-from rotoc_torchrl.envs import PixelEnv, rendering
+from rotoc_torchrl.envs import ControlEnv, PixelEnv, rendering
 from rotoc_torchrl.envs.backgrounds import colour_key
 from tests.helpers import finish, start
 from tests.toys import Sides
@@ -213,3 +213,28 @@ def test_supersampled_frames_are_block_means_of_the_larger_painted_ones(setting,
         env.close()
     large, small = rollouts
     assert np.array_equal(small, large.reshape(4, 9, 16, 3, 16, 3).mean((3, 5)).round())
+
+
+@pytest.mark.parametrize("size", [48, 96])
+def test_the_colour_key_keeps_most_of_a_thin_pole(size):
+    env = ControlEnv("cartpole_swingup", 1, size, shadows=False)
+    env.reset()
+
+    def drawn(angle, opacity):
+        env.physics.named.model.geom_rgba["pole_1"] = [0.5, 0.5, 0.5, opacity]
+        with env.physics.reset_context():
+            env.physics.data.qpos[:] = [0, angle]
+        return env.step(env.full_action_spec.zero())["next", "pixels"]
+
+    for angle in np.linspace(0, 2 * np.pi, 24, endpoint=False):
+        frame = drawn(angle, opacity=1)
+        pole = (frame.float() - drawn(angle, opacity=0)).abs().sum(0)
+        assert pole[~colour_key(frame)].sum() > 0.8 * pole.sum() > 0
+
+
+def test_supersampling_halves_the_spread_of_noise():
+    skies = [
+        make_env(setting="noise", seed=0, image_size=48, supersample=n).reset()["pixels"][:, :12]
+        for n in (1, 2)
+    ]
+    assert skies[1].float().std() / skies[0].float().std() == pytest.approx(0.5, abs=0.03)

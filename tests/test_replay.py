@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 
 import pytest
@@ -126,6 +127,26 @@ def test_chunk_sampler_on_a_stock_buffer_does_not_favour_a_short_episode():
     assert drawn.shape == (20_000, 2)
     assert torch.equal(drawn[:, 0], drawn[:, 1])
     assert (drawn == 2).float().mean().item() == pytest.approx(0.01, abs=0.003)
+
+
+@pytest.mark.parametrize("capacity", [100, 10])
+@pytest.mark.parametrize("environments", [(), (2,)])
+@pytest.mark.parametrize("mark", ["is_init", "done", "traj_ids"])
+def test_a_chunk_crosses_no_reset_whichever_key_shows_it(mark, environments, capacity):
+    storage = LazyTensorStorage(capacity * math.prod(environments), ndim=1 + len(environments))
+    buffer = TensorDictReplayBuffer(storage=storage, sampler=ChunkSampler(2), batch_size=2000)
+    time = torch.arange(3).expand(*environments, 3)
+    for episode in range(4):
+        rollout = TensorDict(
+            serial=time + 10 * episode,
+            is_init=((time == 0) & (mark == "is_init"))[..., None],
+            next={"done": ((time == 2) & (mark == "done"))[..., None]},
+            collector={"traj_ids": torch.full_like(time, episode * (mark == "traj_ids"))},
+            batch_size=time.shape,
+        )
+        buffer.extend(rollout)
+    starts = [10, 11, 20, 21, 30, 31] + [0, 1] * (capacity > 12)
+    assert set(map(tuple, buffer.sample()["serial"].tolist())) == {(s, s + 1) for s in starts}
 
 
 def offset_of(shifted, image, pad):

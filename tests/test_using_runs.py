@@ -8,7 +8,11 @@ import yaml
 from PIL import Image
 
 from rotoc_torchrl import evaluate, load_policy, make_env
+from rotoc_torchrl.envs import backgrounds
+from rotoc_torchrl.envs.clips import find_clips
+from rotoc_torchrl.training.compose import compose_config
 from rotoc_torchrl.training.folder import RunFolder
+from rotoc_torchrl.training.loading import env_options
 from rotoc_torchrl.training.migration import FORMAT_VERSION
 from tests.helpers import ROOT, SMOKE, TOY, finish, refusal, rotoc, rows, smoke_run, start
 
@@ -27,6 +31,40 @@ def test_eval_agrees_with_evaluate_and_with_a_plain_rollout(finished_run, capsys
     assert result["mean"] == pytest.approx(sum(result["returns"]) / 3)
     rollout = make_env(seed=4, **SMALL).rollout(1000, policy)
     assert rollout["next", "reward"].sum().item() == pytest.approx(result["returns"][0])
+
+
+def test_evaluate_keeps_the_protocol_of_a_loaded_policy(tmp_path, capsys):
+    run = smoke_run(tmp_path, "algorithm=drqv2", "action_repeat=4", "steps=200")
+    policy = load_policy(run)
+    assert evaluate(policy, episodes=1) == score(capsys, run, "episodes=1")["returns"]
+    assert evaluate(policy, episodes=1) == evaluate(policy, episodes=1, action_repeat=4, **SMALL)
+    assert evaluate(policy, episodes=1) != evaluate(policy, episodes=1, action_repeat=8)
+
+
+@pytest.mark.parametrize(
+    ("trained", "drawn"),
+    [
+        ("preset=quick", [1, 2]),
+        ("preset=quick setting=noise", [1, 2]),
+        ("preset=quick setting=noise supersample=1", [1, 1]),
+        ("preset=paper", [1, 1]),
+    ],
+)
+def test_another_setting_is_drawn_as_its_own_runs_are(trained, drawn):
+    config = compose_config(trained.split())
+    assert [env_options(config, each)["supersample"] for each in ("standard", "noise")] == drawn
+
+
+def test_every_way_to_score_takes_the_same_split_of_davis(finished_run, clips, capsys, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        backgrounds, "find_clips", lambda source: asked.append(source) or find_clips(clips)
+    )
+    for key, split in (("videos", "davis_val"), ("eval_videos", "davis")):
+        asked.clear()
+        score(capsys, finished_run, "episodes=1", "setting=video", f"{key}=davis")
+        evaluate(load_policy(finished_run), setting="video", episodes=1, **{key: "davis"})
+        assert asked == [split, split]
 
 
 def test_eval_in_other_settings_and_at_a_snapshot(finished_run, clips, capsys):

@@ -12,16 +12,18 @@ from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.schema import Schema, Seed
 from rotoc_torchrl.tasks import Setting
 from rotoc_torchrl.training import building, media, provenance
+from rotoc_torchrl.training.config import evaluation_clips
 from rotoc_torchrl.training.evaluation import run_episodes
 from rotoc_torchrl.training.folder import RunFolder
-from rotoc_torchrl.training.loading import load_agent, simulated_config
+from rotoc_torchrl.training.loading import env_options, load_agent, simulated_config
 
-ENVIRONMENT_KEYS = {"task", "setting", "video_pool", "video_redraw", "device"}
+ENVIRONMENT_KEYS = {"task", "setting", "supersample", "video_pool", "video_redraw", "device"}
 
 
 class Options(Schema):
     task: str | None = None
     setting: Setting | None = None
+    supersample: PositiveInt | None = None
     videos: str | None = None
     eval_videos: str | None = None
     video_pool: PositiveInt | None = None
@@ -43,11 +45,14 @@ def run(words: list[str], flags: Namespace) -> None:
     folder = RunFolder(arguments.one_run(paths))
     stored = simulated_config(folder, options.trust)
 
-    clips: str | list[str] | None = options.eval_videos or options.videos
-    if clips is None and (options.setting or stored.setting) == "video":
+    setting = options.setting or stored.setting
+    clips: str | list[str] | None = evaluation_clips(options.videos, options.eval_videos)
+    if clips is None and setting == "video":
         clips = stored.evaluation_videos
     changes = options.model_dump(include=ENVIRONMENT_KEYS, exclude_none=True)
-    config = stored.replace(**changes, videos=clips, eval_videos=None)
+    config = stored.replace(
+        **env_options(stored, setting) | changes, videos=clips, eval_videos=clips
+    )
 
     device = building.pick_device(config.device)
     agent = load_agent(folder.path, config.device, step=options.step, trust=options.trust)
@@ -61,11 +66,11 @@ def run(words: list[str], flags: Namespace) -> None:
     with closing(building.build_env(config, device, evaluation=True)) as env:
         if env.action_spec.shape[-1] != agent.context.action_dim:
             raise RotocError(f"the actions of {config.task} are not those of {stored.task}")
-        if not options.model_fields_set & {"videos", "eval_videos", "video_pool"}:
+        if not options.model_fields_set & {"videos", "eval_videos", "video_pool", "supersample"}:
             provenance.describe_clips({"eval_videos": env}, folder.meta()["clips"])
         episodes = options.eval_episodes or options.episodes
         returns = run_episodes(env, agent.policy(), episodes, options.seed, film)
-    scored = {"task": config.task, "setting": config.setting, "step": step}
-    print(json.dumps({"mean": fmean(returns), "returns": returns, **scored}))
+    scored = config.model_dump(include={"task", "setting", "supersample", "eval_videos"})
+    print(json.dumps({"mean": fmean(returns), "returns": returns, **scored, "step": step}))
     if options.out is not None:
         media.write_clip(options.out, frames)

@@ -21,7 +21,7 @@ replay_capacity: 100000  # transitions
 action_repeat: ${task_action_repeat:${task}}
 episode_steps: ${preset:1000,1000,80}
 image_size: ${preset:84,48,24}
-# At 48 pixels, the colour key would take most of a thin body along with the sky.
+# At 48 pixels, a thin body is hard to tell from full noise. Averaging 2 x 2 halves its spread.
 supersample: ${preset:1,${by_setting:{standard:1},2},1}
 frame_stack: 3
 shadows: ${preset:true,false,false}

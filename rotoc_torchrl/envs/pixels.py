@@ -78,7 +78,7 @@ class PixelEnv(TransformedEnv):
     """A simulator of uint8 `[3, H, W]` frames under a background, with `frame_stack` stacked.
 
     The simulator draws at `supersample` times the size that the agent sees. Frames shrink after
-    the background is painted, so a thin body does not first blend into the sky and get keyed out.
+    the background is painted, which divides the spread of noise by that factor.
 
     Unlike a plain `TransformedEnv`, `set_seed` reaches the background too.
     """

@@ -15,12 +15,33 @@ class ChunkSampler(SliceSampler):
 
     `SliceSampler` picks an episode first, so a two-step episode is drawn as often as a full one.
     That fills InfoNCE's batch with copies of the newest and oldest transitions. A chunk never
-    crosses a reset or the write position. Give the buffer `batch_size=B * length`.
+    crosses the write position, or a reset that `traj_key`, `("next", "done")` or `"is_init"`
+    shows. Give the buffer `batch_size=B * length`.
     """
 
     def __init__(self, length: int, traj_key: NestedKey = ("collector", "traj_ids")) -> None:
         super().__init__(
             slice_len=length, traj_key=traj_key, output_layout="batch_time", init_key=None
+        )
+
+    def _get_stop_and_length(
+        self, storage: Storage, fallback: bool = True
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        # No one mark is enough: rollouts stop before `done`, and two collectors reuse their ids.
+        rows = storage[:]
+        ids, done, first = (
+            rows.get(key, None) for key in (self.traj_key, ("next", "done"), "is_init")
+        )
+        marks = [] if done is None else [done]
+        if ids is not None:
+            marks.append(ids != ids.roll(-1, 0))
+        if first is not None:
+            marks.append(first.roll(-1, 0))
+        if not marks:
+            raise RotocError(f'the buffer needs {self.traj_key}, ("next", "done") or "is_init"')
+        ends = torch.stack([mark.reshape(rows.shape[: storage.ndim]) for mark in marks]).any(0)
+        return self._find_start_stop_traj(
+            end=ends, at_capacity=storage._is_full, cursor=storage._last_cursor_index
         )
 
     def _sample_slices(

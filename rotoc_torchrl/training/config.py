@@ -120,7 +120,7 @@ class RunConfig(Schema):
 
     @property
     def evaluation_videos(self) -> str | list[str] | None:
-        return self.eval_videos or ("davis_val" if self.videos == "davis" else self.videos)
+        return evaluation_clips(self.videos, self.eval_videos)
 
     def replace(self, **changes: Any) -> Self:
         return self.parse({**self.model_dump(), **changes})
@@ -128,6 +128,11 @@ class RunConfig(Schema):
     def learning_settings(self) -> dict[str, Any]:
         """Everything that shapes training, by dotted key."""
         return flatten(self.model_dump(exclude=set(FREE_KEYS)))
+
+
+def evaluation_clips[Clips](videos: Clips, eval_videos: Clips) -> Clips | str:
+    """The clips that scores are on. DAVIS has a split for that."""
+    return eval_videos or ("davis_val" if videos == "davis" else videos)
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

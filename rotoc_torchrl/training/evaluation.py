@@ -9,9 +9,10 @@ from torch import Tensor
 from torchrl.envs import ExplorationType, set_exploration_type
 
 from rotoc_torchrl.envs import PixelEnv, make_env
+from rotoc_torchrl.envs.clips import Source
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.seeding import derive_seed
-from rotoc_torchrl.training.config import RunConfig
+from rotoc_torchrl.training.config import RunConfig, evaluation_clips
 from rotoc_torchrl.training.process import private_generators
 
 Policy = Callable[[TensorDictBase], TensorDictBase]
@@ -24,6 +25,8 @@ def evaluate(
     *,
     episodes: int = 10,
     seed: int = 0,
+    videos: Source | None = None,
+    eval_videos: Source | None = None,
     **env_options: Any,
 ) -> list[float]:
     """The return of each of `episodes` episodes, for any TorchRL policy.
@@ -32,11 +35,15 @@ def evaluate(
     seed gives the same episodes, and the global generators are left as they were.
 
     Args:
-        env_options: further arguments of `make_env`, such as `videos` or `image_size`.
+        videos: the clips of the video setting. As in a run, `"davis"` scores on `"davis_val"`.
+        eval_videos: the clips to score on instead, taken as they are named.
+        env_options: further arguments of `make_env`, such as `image_size`. For a policy from
+            `load_policy`, they default to those of its run.
     """
     if episodes < 1:
         raise RotocError(f"episodes must be at least 1, got {episodes}")
-    env = make_env(task, setting, seed=seed, **env_options)
+    options = getattr(policy, "env_options", {}).get(setting, {}) | env_options
+    env = make_env(task, setting, evaluation_clips(videos, eval_videos), seed, **options)
     try:
         return run_episodes(env, policy, episodes, seed)
     finally:

@@ -1,18 +1,30 @@
 """Opening a stored run. Its files are data, and its config may name only this package's code."""
 
 import os
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from tensordict.nn import TensorDictModuleBase
 
 from rotoc_torchrl.agents import Agent
 from rotoc_torchrl.errors import RotocError
+from rotoc_torchrl.tasks import Setting
 from rotoc_torchrl.training import building, packing
+from rotoc_torchrl.training.compose import default_settings
 from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig
 from rotoc_torchrl.training.folder import RunFolder
 
 OWN_AGENTS = "rotoc_torchrl.agents."
+ENV_KEYS = {
+    "action_repeat",
+    "episode_steps",
+    "image_size",
+    "supersample",
+    "frame_stack",
+    "shadows",
+    "video_pool",
+    "video_redraw",
+}
 
 
 def load_policy(
@@ -24,14 +36,28 @@ def load_policy(
 ) -> TensorDictModuleBase:
     """The policy of a run, from `"pixels"` to `"action"`, ready for `env.rollout`.
 
-    It is deterministic, unless it is called under `ExplorationType.RANDOM`.
+    It is deterministic, unless it is called under `ExplorationType.RANDOM`. Its
+    `env_options[setting]` are the run's arguments of `make_env`, which `evaluate` then uses.
 
     Args:
         device: where to put it, whatever it was trained on.
         step: a snapshot to load instead of the last checkpoint.
         trust: allow a run whose agent is code from outside this package to import that code.
     """
-    return load_agent(run_dir, device, step=step, trust=trust).policy().requires_grad_(False)
+    policy = load_agent(run_dir, device, step=step, trust=trust).policy().requires_grad_(False)
+    config = RunFolder(run_dir).config()
+    policy.env_options = {setting: env_options(config, setting) for setting in get_args(Setting)}
+    return policy
+
+
+def env_options(config: RunConfig, setting: str) -> dict[str, Any]:
+    """The run's protocol in `setting`, so that a score there compares with runs trained there."""
+    own, other = (
+        default_settings("sac", config.task, each, config.preset)["supersample"]
+        for each in (config.setting, setting)
+    )
+    options = config.model_dump(include=ENV_KEYS)
+    return options | {"supersample": other} if config.supersample == own else options
 
 
 def load_agent(

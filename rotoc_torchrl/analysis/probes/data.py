@@ -49,8 +49,9 @@ def open_runs(sources: Sources, options: ProbeOptions, shared_data: bool) -> lis
         folder = RunFolder(run.source)
         data = options.data or (runs[0] if shared_data else run).source
         own, given = folder.config(), RunFolder(data).config()
-        # Another setting is a fair question, but only when the user asks it.
-        for key in ("task", "image_size", "action_repeat", *["setting"] * (options.data is None)):
+        # Another look is a fair question, but only when the user asks it.
+        look = () if options.data else ("setting", "supersample", "shadows")
+        for key in ("task", "image_size", "action_repeat", *look):
             if getattr(own, key) != getattr(given, key):
                 raise RotocError(
                     f"{run.source} cannot read the replay of {data}: their {key} differs"
