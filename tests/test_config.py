@@ -199,10 +199,10 @@ def shown(capsys, *words):
 
 @pytest.mark.parametrize(
     "choice",
-    ["algorithm=rotoc_no_kl", "preset=paper", "task=walker_walk", "setting=noise", "seed=1"],
+    ["algorithm=rotoc_grouped", "preset=paper", "task=walker_walk", "setting=noise", "seed=1"],
 )
 def test_another_choice_over_a_stored_config_brings_its_own_values(choice, tmp_path, capsys):
-    first = ["preset=quick", "agent.discount=0.9", "steps=777"]
+    first = ["preset=quick", "agent.aux_lr=3e-4", "action_repeat=2", "steps=777"]
     (tmp_path / "config.yaml").write_text(shown(capsys, *first))
     again = shown(capsys, "--config", tmp_path / "config.yaml", choice)
     assert again == shown(capsys, *first, choice)

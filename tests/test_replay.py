@@ -140,7 +140,7 @@ def test_a_chunk_crosses_no_reset_whichever_key_shows_it(mark, environments, cap
         rollout = TensorDict(
             serial=time + 10 * episode,
             is_init=((time == 0) & (mark == "is_init"))[..., None],
-            next={"done": ((time == 2) & (mark == "done"))[..., None]},
+            next={"done": ((time == 2) & (mark == "done"))[..., None].repeat_interleave(2, -1)},
             collector={"traj_ids": torch.full_like(time, episode * (mark == "traj_ids"))},
             batch_size=time.shape,
         )

@@ -51,6 +51,7 @@ def test_a_sweep_from_a_stored_config_goes_beside_that_run(tmp_path, capsys):
 def test_no_run_goes_into_another(finished_run, capsys):
     words = ("train", "-m", "--config", finished_run / "config.yaml", "seed=1,2")
     assert "is a run itself" in refusal(capsys, *words)
+    assert "is a run itself" in refusal(capsys, *words, f"run_dir={finished_run}/further/down")
 
 
 def test_a_launcher_in_a_config_is_refused_rather_than_ignored(tmp_path, capsys):

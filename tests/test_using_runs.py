@@ -34,11 +34,16 @@ def test_eval_agrees_with_evaluate_and_with_a_plain_rollout(finished_run, capsys
 
 
 def test_evaluate_keeps_the_protocol_of_a_loaded_policy(tmp_path, capsys):
-    run = smoke_run(tmp_path, "algorithm=drqv2", "action_repeat=4", "steps=200")
+    run = smoke_run(
+        tmp_path, "algorithm=drqv2", "task=cartpole_balance", "action_repeat=4", "steps=200"
+    )
     policy = load_policy(run)
     assert evaluate(policy, episodes=1) == score(capsys, run, "episodes=1")["returns"]
     assert evaluate(policy, episodes=1) == evaluate(policy, episodes=1, action_repeat=4, **SMALL)
     assert evaluate(policy, episodes=1) != evaluate(policy, episodes=1, action_repeat=8)
+    policy.run_config = policy.run_config.replace(simulator="tests.toys.Sides")
+    with pytest.raises(ValueError, match=r"trained in tests\.toys\.Sides"):
+        evaluate(policy)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def run(words: list[str], flags: Namespace) -> None:
     with closing(building.build_env(config, device, evaluation=True)) as env:
         if env.action_spec.shape[-1] != agent.context.action_dim:
             raise RotocError(f"the actions of {config.task} are not those of {stored.task}")
-        if not options.model_fields_set & {"videos", "eval_videos", "video_pool", "supersample"}:
+        if not options.model_fields_set & {"videos", "eval_videos", "video_pool"}:
             provenance.describe_clips({"eval_videos": env}, folder.meta()["clips"])
         episodes = options.eval_episodes or options.episodes
         returns = run_episodes(env, agent.policy(), episodes, options.seed, film)

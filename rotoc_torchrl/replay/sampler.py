@@ -39,7 +39,8 @@ class ChunkSampler(SliceSampler):
             marks.append(first.roll(-1, 0))
         if not marks:
             raise RotocError(f'the buffer needs {self.traj_key}, ("next", "done") or "is_init"')
-        ends = torch.stack([mark.reshape(rows.shape[: storage.ndim]) for mark in marks]).any(0)
+        shape = rows.shape[: storage.ndim]
+        ends = torch.cat([mark.reshape(*shape, -1) for mark in marks], -1).any(-1)
         return self._find_start_stop_traj(
             end=ends, at_capacity=storage._is_full, cursor=storage._last_cursor_index
         )

@@ -116,15 +116,20 @@ def read_overrides(path: Path, config_dir: str | None = None) -> list[str]:
     values = flatten(stored)
     if RunConfig.model_fields.keys() - stored.keys():
         return _as_overrides(values)
+
+    def missed(given: dict[str, Any]) -> dict[str, Any]:
+        with composed(_as_overrides(given), config_dir) as tree:
+            implied = flatten(_values(tree))
+        return {k: v for k, v in values.items() if k not in given and implied.get(k, ...) != v}
+
+    # One value may move another's default, as `action_repeat` moves that of `warmup_steps`.
     kept = {key: values[key] for key in CHOICE_KEYS}
-    # Each kept value may move further defaults, as `action_repeat` moves `warmup_steps`.
-    while True:
-        with composed(_as_overrides(kept), config_dir) as tree:
-            implied = flatten(_values(tree)) | kept
-        missed = {k: v for k, v in values.items() if k not in implied or implied[k] != v}
-        if missed.keys() <= kept.keys():
-            return _as_overrides(kept)
-        kept |= missed
+    while more := missed(kept):
+        kept |= more
+    for key in list(kept)[len(CHOICE_KEYS) :]:
+        if not missed(fewer := {k: v for k, v in kept.items() if k != key}):
+            kept = fewer
+    return _as_overrides(kept)
 
 
 def _as_overrides(values: dict[str, Any]) -> list[str]:

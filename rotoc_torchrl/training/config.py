@@ -84,7 +84,10 @@ class RunConfig(Schema):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.setting != "video" and (self.videos or self.eval_videos):
-            raise ValueError(f"clips were given, but setting={self.setting}: add setting=video")
+            key = "videos" if self.videos else "eval_videos"
+            raise ValueError(
+                f"clips were given, but setting={self.setting}: add setting=video, or {key}=null"
+            )
         if self.setting == "video" and not self.videos:
             raise ValueError("setting=video needs clips: add videos=<file, folder, glob or davis>")
         if self.episode_steps % self.action_repeat:

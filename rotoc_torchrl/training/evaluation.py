@@ -12,7 +12,7 @@ from rotoc_torchrl.envs import PixelEnv, make_env
 from rotoc_torchrl.envs.clips import Source
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.seeding import derive_seed
-from rotoc_torchrl.training.config import RunConfig, evaluation_clips
+from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig, evaluation_clips
 from rotoc_torchrl.training.process import private_generators
 
 Policy = Callable[[TensorDictBase], TensorDictBase]
@@ -20,7 +20,7 @@ Policy = Callable[[TensorDictBase], TensorDictBase]
 
 def evaluate(
     policy: Policy,
-    task: str = "cartpole_swingup",
+    task: str | None = None,
     setting: str = "standard",
     *,
     episodes: int = 10,
@@ -35,6 +35,7 @@ def evaluate(
     seed gives the same episodes, and the global generators are left as they were.
 
     Args:
+        task: defaults to the run's for a policy from `load_policy`, or else to cartpole swingup.
         videos: the clips of the video setting. As in a run, `"davis"` scores on `"davis_val"`.
         eval_videos: the clips to score on instead, taken as they are named.
         env_options: further arguments of `make_env`, such as `image_size`. For a policy from
@@ -43,11 +44,24 @@ def evaluate(
     if episodes < 1:
         raise RotocError(f"episodes must be at least 1, got {episodes}")
     options = getattr(policy, "env_options", {}).get(setting, {}) | env_options
-    env = make_env(task, setting, evaluation_clips(videos, eval_videos), seed, **options)
+    clips = evaluation_clips(videos, eval_videos)
+    env = make_env(task or _own_task(policy), setting, clips, seed, **options)
     try:
         return run_episodes(env, policy, episodes, seed)
     finally:
         env.close()
+
+
+def _own_task(policy: Policy) -> str:
+    config = getattr(policy, "run_config", None)
+    if not isinstance(config, RunConfig):
+        return "cartpole_swingup"
+    if config.simulator != OWN_SIMULATOR:
+        raise RotocError(
+            f"the policy was trained in {config.simulator}: use `rotoc eval`, "
+            "or name the dm_control task to score it on"
+        )
+    return config.task
 
 
 def score_step(

@@ -94,8 +94,8 @@ class RunFolder:
                 )
         elif self.checkpoint.manifest_path.exists() and self.checkpoint.manifest().step:
             raise files.damaged(self.config_path, "it is missing")
-        elif RunFolder(self.path.parent).checkpoint.manifest_path.exists():
-            raise RotocError(f"{self.path.parent} is a run itself: choose another run_dir")
+        elif outer := [path for path in self.path.parents if _holds_a_checkpoint(path)]:
+            raise RotocError(f"{outer[0]} is a run itself: choose another run_dir")
         elif nearest == self.path and any(self.path.iterdir()) and not self._lock_path.exists():
             raise RotocError(
                 f"run_dir={self.path} holds other files: choose an empty or new folder"
@@ -126,3 +126,7 @@ class RunFolder:
 
     def write_meta(self, meta: dict[str, Any]) -> None:
         files.write_json(self.meta_path, {"format_version": FORMAT_VERSION, **meta})
+
+
+def _holds_a_checkpoint(path: Path) -> bool:
+    return RunFolder(path).checkpoint.manifest_path.exists()

@@ -37,7 +37,8 @@ def load_policy(
     """The policy of a run, from `"pixels"` to `"action"`, ready for `env.rollout`.
 
     It is deterministic, unless it is called under `ExplorationType.RANDOM`. Its
-    `env_options[setting]` are the run's arguments of `make_env`, which `evaluate` then uses.
+    `env_options[setting]` are the run's arguments of `make_env`, and `run_config` is all of its
+    settings. `evaluate` follows them.
 
     Args:
         device: where to put it, whatever it was trained on.
@@ -46,6 +47,7 @@ def load_policy(
     """
     policy = load_agent(run_dir, device, step=step, trust=trust).policy().requires_grad_(False)
     config = RunFolder(run_dir).config()
+    policy.run_config = config
     policy.env_options = {setting: env_options(config, setting) for setting in get_args(Setting)}
     return policy
 
