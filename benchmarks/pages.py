@@ -25,6 +25,7 @@ REPORTS = {
     "choices": ["trials/rotoc-*-noise-quick-seed101*"],
     "sac_choices": ["trials/sac-*-noise-quick-seed101*"],
     "softplus": ["trials/*-standard-*-softplus"],
+    "full_noise": ["trials/*-full_noise"],
     "long": ["trials/*-long"],
     "held_out": ["results/held_out.csv"],
     "multistep": ["trials/rotoc-*-noise-quick-seed101", "trials/rotoc_multistep-*-seed101*"],
