@@ -18,7 +18,7 @@ from rotoc_torchrl.analysis.report import write_report
 from rotoc_torchrl.errors import RotocError, plain_errors
 from rotoc_torchrl.schema import Schema
 from rotoc_torchrl.training import cost, process, sweep
-from rotoc_torchrl.training.compose import LAUNCHER_OVERRIDE, key_of
+from rotoc_torchrl.training.compose import key_of
 from rotoc_torchrl.training.config import RunConfig
 from rotoc_torchrl.training.folder import RunFolder
 
@@ -74,8 +74,10 @@ class Study:
                 values[key] = value
             elif key.startswith("probe."):
                 probe[key.removeprefix("probe.")] = value
+            elif sweep.LAUNCHER_OVERRIDE.match(word):
+                self.launcher.append(word)
             else:
-                (self.launcher if LAUNCHER_OVERRIDE.match(word) else self.overrides).append(word)
+                self.overrides.append(word)
         self.overrides[:0] = [
             f"{key}={value}" for key, value in defaults.items() if key not in values
         ]

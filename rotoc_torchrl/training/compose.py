@@ -24,7 +24,6 @@ from rotoc_torchrl.training.migration import upgraded
 CONFIG_MODULE = "rotoc_torchrl.configs"
 CHOICE_KEYS = ("algorithm", "task", "setting", "preset", "seed")
 PATH_KEYS = ("videos", "eval_videos", "run_dir")
-LAUNCHER_OVERRIDE = re.compile(r"[+~]*hydra[./]")
 PRESETS = get_args(Preset)
 
 

@@ -27,6 +27,7 @@ from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig, flatten
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.jobs import Job, LocalJob
 
+LAUNCHER_OVERRIDE = re.compile(r"[+~]*hydra[./]")
 BASIC_LAUNCHER = "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
 JOBS_KEY = "hydra.launcher.n_jobs"
 SLURM_DEFAULTS = [
@@ -40,7 +41,7 @@ def expand(
     overrides: Sequence[str], config_dir: str | None = None
 ) -> tuple[list[RunConfig], list[str]]:
     """The runs that `rotoc train -m <overrides>` describes, and the overrides of the launcher."""
-    launcher = [item for item in overrides if compose.LAUNCHER_OVERRIDE.match(item)]
+    launcher = [item for item in overrides if LAUNCHER_OVERRIDE.match(item)]
     own = [compose.quote_path(item) for item in overrides if item not in launcher]
     try:
         with compose.hydra_context():
