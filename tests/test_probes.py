@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import yaml
 from tensordict import TensorDict
 
 from rotoc_torchrl.analysis.probes import ProbeOptions, data
@@ -11,6 +12,7 @@ from rotoc_torchrl.analysis.probes.embedding import arrange
 from rotoc_torchrl.analysis.probes.intrinsic_reward import _subset_batches, pole_subsets, reward_of
 from rotoc_torchrl.analysis.probes.predictability import log_likelihood
 from rotoc_torchrl.analysis.probes.readout import background_colours, explained_variance
+from rotoc_torchrl.errors import RotocError
 from tests.helpers import TOY, make_agent, refusal, rotoc, rows, smoke_run
 
 
@@ -99,6 +101,24 @@ def test_episodes_are_whole_across_segments_and_a_wrap(tmp_path):
 def test_the_command(name, file, finished_run, tmp_path):
     rotoc("probe", name, finished_run, f"out={tmp_path}")
     assert (tmp_path / file).stat().st_size > 0
+
+
+def test_no_earlier_figure_stays_beside_a_table_without_rows(finished_run, tmp_path):
+    (tmp_path / "intrinsic-reward.png").touch()
+    rotoc("probe", "intrinsic-reward", finished_run, f"out={tmp_path}", "step=200")
+    assert rows(tmp_path / "intrinsic-reward.csv") == []
+    assert not (tmp_path / "intrinsic-reward.png").exists()
+
+
+@pytest.mark.parametrize(("key", "value"), [("supersample", 2), ("shadows", True)])
+def test_frames_of_another_look_are_probed_only_on_request(key, value, finished_run, tmp_path):
+    other = shutil.copytree(finished_run, tmp_path / "other")
+    config = yaml.safe_load((other / "config.yaml").read_text())
+    (other / "config.yaml").write_text(yaml.safe_dump(config | {key: value}))
+    with pytest.raises(RotocError, match=f"{key} differs"):
+        data.open_runs([finished_run, other], ProbeOptions(), shared_data=True)
+    runs = data.open_runs([finished_run, other], ProbeOptions(data=other), shared_data=True)
+    assert [run.variant for run in runs] == ["", f"{key}={value}"]
 
 
 def test_seeds_count_once_and_longer_runs_stand_apart(finished_run, tmp_path, capsys):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from rotoc_torchrl.analysis.study import Study
 from tests.helpers import ROOT, SMOKE, finish, rotoc, rows, start
 
 RECIPES = ROOT / "recipes"
@@ -72,6 +73,12 @@ def test_a_recipe_refuses_what_would_override_its_grid(cook, capsys, word, messa
     with pytest.raises(SystemExit, match="2"):
         cook("ablations", "preset=smoke", "dry_run=true", word)
     assert message in capsys.readouterr().err
+
+
+def test_a_recipe_takes_lists_of_clips():
+    study = Study(["settings=video", "videos=[a,b]", "eval_videos=[c,d]"], out="unused")
+    (config,) = study.grid()
+    assert (config.videos, config.eval_videos) == (["a", "b"], ["c", "d"])
 
 
 def test_overview(cook, clips, tmp_path):

@@ -319,3 +319,28 @@ def test_a_real_run_reports_without_torch_or_opengl(finished_run, tmp_path):
     assert rows(tmp_path / "tables" / "methods.csv") == [
         {"method": "rotoc", "settings": "preset=smoke"}
     ]
+
+
+def test_a_second_report_leaves_nothing_of_the_first_but_the_users_files(tmp_path, report):
+    fake_run(tmp_path / "runs" / "plain", {100: 300})
+    fake_run(tmp_path / "runs" / "noisy", {100: 200}, setting="noise")
+    report()
+    out, fresh = tmp_path / "out", tmp_path / "fresh"
+    (out / "tables" / "drops.tex").write_text("edited for a paper")
+    (out / "figures" / "curves-final.png").write_bytes(
+        (out / "figures" / "curves.png").read_bytes()
+    )
+
+    report(tmp_path / "runs" / "noisy")
+    write_report([tmp_path / "runs" / "noisy"], fresh)
+    left, expected = ({str(p.relative_to(f)) for p in f.rglob("*")} for f in (out, fresh))
+    assert left == expected | {"tables/drops.tex", "figures/curves-final.png"}
+
+
+def test_settings_that_would_share_a_file_are_refused(tmp_path, capsys):
+    scores = tmp_path / "mine.csv"
+    scores.write_text(
+        "algorithm,task,setting,seed,step,return\na,t,noise+,0,1,5\na,t,noise++,0,1,3"
+    )
+    assert "'noise+' and 'noise++'" in refusal(capsys, "report", scores, f"out={tmp_path}/out")
+    assert not (tmp_path / "out").exists()

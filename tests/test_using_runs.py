@@ -33,6 +33,11 @@ def test_eval_agrees_with_evaluate_and_with_a_plain_rollout(finished_run, capsys
     assert rollout["next", "reward"].sum().item() == pytest.approx(result["returns"][0])
 
 
+def test_null_leaves_a_key_of_eval_unset(finished_run, capsys):
+    unset = score(capsys, finished_run, "episodes=1", "videos=null", "step=null")
+    assert unset == score(capsys, finished_run, "episodes=1")
+
+
 def test_evaluate_keeps_the_protocol_of_a_loaded_policy(tmp_path, capsys):
     run = smoke_run(
         tmp_path, "algorithm=drqv2", "task=cartpole_balance", "action_repeat=4", "steps=200"

@@ -1,6 +1,7 @@
 """Tables and figures as files. Users' text stays text in every format."""
 
 import csv
+import hashlib
 import io
 import re
 from collections.abc import Sequence
@@ -43,17 +44,22 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path) -> list[Path]:
         """As CSV, Markdown and LaTeX."""
-        self.write_csv(folder)
-        files.write_atomically(folder / f"{self.name}.md", self.markdown().encode())
-        files.write_atomically(folder / f"{self.name}.tex", self.latex().encode())
+        texts = {"csv": self.csv(), "md": self.markdown(), "tex": self.latex()}
+        paths = [folder / f"{self.name}.{suffix}" for suffix in texts]
+        for path, text in zip(paths, texts.values(), strict=True):
+            files.write_atomically(path, text.encode())
+        return paths
 
     def write_csv(self, folder: Path) -> None:
+        files.write_atomically(folder / f"{self.name}.csv", self.csv().encode())
+
+    def csv(self) -> str:
         text = io.StringIO()
         lines = [self.header, *self.rows]
         csv.writer(text, lineterminator="\n").writerows(map(_inert, line) for line in lines)
-        files.write_atomically(folder / f"{self.name}.csv", text.getvalue().encode())
+        return text.getvalue()
 
     def markdown(self) -> str:
         lines = [" | ".join(map(_plain_markdown, line)) for line in (self.header, *self.rows)]
@@ -78,13 +84,37 @@ def styled() -> Any:
     return mpl.rc_context(STYLE)
 
 
+def figure_files(folder: Path, name: str) -> tuple[Path, Path]:
+    return folder / f"{name}.pdf", folder / f"{name}.png"
+
+
 def save_figure(figure: Figure, folder: Path, name: str) -> bytes:
     """Write it as PDF and PNG, and return the PNG."""
-    for suffix in ("pdf", "png"):
+    for path in figure_files(folder, name):
         data = io.BytesIO()
-        figure.savefig(data, format=suffix, dpi=160)
-        files.write_atomically(folder / f"{name}.{suffix}", data.getvalue())
+        figure.savefig(data, format=path.suffix[1:], dpi=160)
+        files.write_atomically(path, data.getvalue())
     return data.getvalue()
+
+
+def remove_outdated(folder: Path, written: Sequence[Path]) -> None:
+    """Remove what the last call was given as `written` and this one is not: it shows other runs.
+
+    A file that the user has added or edited stays.
+    """
+
+    def entry(path: Path) -> bytes:
+        name = bytes(path.relative_to(folder))
+        return hashlib.sha256(name + path.read_bytes()).hexdigest().encode()
+
+    record = folder / ".written"
+    with files.writing(record):
+        earlier = record.read_bytes().split() if record.exists() else []
+        for parent in {path.parent for path in written}:
+            for path in set(parent.iterdir()) - set(written):
+                if path.is_file() and entry(path) in earlier:
+                    path.unlink()
+        files.write_atomically(record, b"\n".join(map(entry, written)))
 
 
 def slug(text: str) -> str:

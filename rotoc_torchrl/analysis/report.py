@@ -38,8 +38,11 @@ def write_report(
     if not comparison.cells:
         where = ", ".join(map(str, paths))
         raise RotocError(f"found no evaluated run in {where}. {' '.join(comparison.notes[:1])}")
+    _require_distinct_file_names(comparison.settings)
+    written: list[Path] = []
 
     def picture(figure: Figure, name: str) -> str:
+        written.extend(output.figure_files(folder / "figures", name))
         return base64.b64encode(output.save_figure(figure, folder / "figures", name)).decode()
 
     sections = []
@@ -67,7 +70,8 @@ def write_report(
     tables.all_scores(comparison).write_csv(folder)
     for _, _, shown in sections:
         for table in shown:
-            table.write(folder / "tables")
+            written += table.write(folder / "tables")
+    output.remove_outdated(folder, written)
     template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     page = jinja2.Template(template, autoescape=True).render(
         sections=sections,
@@ -76,6 +80,15 @@ def write_report(
     )
     files.write_atomically(folder / "index.html", page.encode())
     return comparison
+
+
+def _require_distinct_file_names(settings: Sequence[str]) -> None:
+    taken: dict[str, str] = {}
+    for setting in settings:
+        if (first := taken.setdefault(output.slug(setting), setting)) != setting:
+            raise RotocError(
+                f"the settings {first!r} and {setting!r} would share their files: rename one"
+            )
 
 
 def _gather(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:

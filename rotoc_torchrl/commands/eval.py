@@ -39,7 +39,7 @@ class Options(Schema):
 
 def run(words: list[str], flags: Namespace) -> None:
     paths, values = arguments.split(words)
-    options = Options.parse(values)
+    options = Options.parse({key: value for key, value in values.items() if value != "null"})
     if options.out is not None:
         media.require_suffix(options.out, media.CLIP_SUFFIXES)
     folder = RunFolder(arguments.one_run(paths))

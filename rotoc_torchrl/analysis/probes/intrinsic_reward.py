@@ -77,6 +77,9 @@ def intrinsic_reward(sources: data.Sources, options: data.ProbeOptions) -> None:
         print(
             "A replay lacks upright or hanging cartpole states: trajectories only.", file=sys.stderr
         )
+        # An earlier probe's figure would pass for that of the table just written.
+        for path in output.figure_files(options.out, "intrinsic-reward"):
+            path.unlink(missing_ok=True)
         return
     with output.styled():
         output.save_figure(_draw_subsets(means), options.out, "intrinsic-reward")
