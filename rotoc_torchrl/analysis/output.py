@@ -98,21 +98,23 @@ def save_figure(figure: Figure, folder: Path, name: str) -> bytes:
 
 
 def remove_outdated(folder: Path, written: Sequence[Path]) -> None:
-    """Remove what the last call was given as `written` and this one is not: it shows other runs.
+    """Record the files just `written`, and remove the last record's others: they show other runs.
 
     A file that the user has added or edited stays.
     """
 
+    def name(path: Path) -> bytes:
+        return bytes(path.relative_to(folder))
+
     def entry(path: Path) -> bytes:
-        name = bytes(path.relative_to(folder))
-        return hashlib.sha256(name + path.read_bytes()).hexdigest().encode()
+        return name(path) + b" " + hashlib.sha256(path.read_bytes()).hexdigest().encode()
 
     record = folder / ".written"
     with files.writing(record):
-        earlier = record.read_bytes().split() if record.exists() else []
+        earlier = record.read_bytes() if record.exists() else b""
         for parent in {path.parent for path in written}:
             for path in set(parent.iterdir()) - set(written):
-                if path.is_file() and entry(path) in earlier:
+                if name(path) in earlier.split() and entry(path) in earlier.splitlines():
                     path.unlink()
         files.write_atomically(record, b"\n".join(map(entry, written)))
 
