@@ -32,7 +32,7 @@ REPORTS = {
     "multistep_fresh": ["results/rotoc-*-noise-*", "results/rotoc_multistep-*-noise-*"],
     "grouped": [
         "results/rotoc_grouped-*-video-quick-seed0",
-        "trials/rotoc_grouped-*",
+        "trials/rotoc_grouped-*-ungrouped",
         "results/sac-*-video-quick-seed[012]",
         "trials/sac-*-motion",
     ],
