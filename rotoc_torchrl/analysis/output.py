@@ -46,14 +46,19 @@ class Table:
 
     def write(self, folder: Path) -> list[Path]:
         """As CSV, Markdown and LaTeX."""
-        texts = {"csv": self.csv(), "md": self.markdown(), "tex": self.latex()}
-        paths = [folder / f"{self.name}.{suffix}" for suffix in texts]
-        for path, text in zip(paths, texts.values(), strict=True):
-            files.write_atomically(path, text.encode())
-        return paths
+        return [
+            self.write_csv(folder),
+            self._save(folder, "md", self.markdown()),
+            self._save(folder, "tex", self.latex()),
+        ]
 
-    def write_csv(self, folder: Path) -> None:
-        files.write_atomically(folder / f"{self.name}.csv", self.csv().encode())
+    def write_csv(self, folder: Path) -> Path:
+        return self._save(folder, "csv", self.csv())
+
+    def _save(self, folder: Path, suffix: str, text: str) -> Path:
+        path = folder / f"{self.name}.{suffix}"
+        files.write_atomically(path, text.encode())
+        return path
 
     def csv(self) -> str:
         text = io.StringIO()
@@ -111,10 +116,11 @@ def remove_outdated(folder: Path, written: Sequence[Path]) -> None:
 
     record = folder / ".written"
     with files.writing(record):
-        earlier = record.read_bytes() if record.exists() else b""
+        earlier = set(record.read_bytes().split(b"\n") if record.exists() else ())
+        names = {line.rpartition(b" ")[0] for line in earlier}
         for parent in {path.parent for path in written}:
             for path in set(parent.iterdir()) - set(written):
-                if name(path) in earlier.split() and entry(path) in earlier.splitlines():
+                if name(path) in names and entry(path) in earlier:
                     path.unlink()
         files.write_atomically(record, b"\n".join(map(entry, written)))
 
