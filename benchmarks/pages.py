@@ -36,6 +36,7 @@ REPORTS = {
         "results/sac-*-video-quick-seed[012]",
         "trials/sac-*-motion",
     ],
+    "grouped_noise": ["trials/rotoc_grouped-*-noise-quick-seed101*"],
     "td3": ["results/td3/*.csv"],
 }
 # A page holds a table between `<!-- report/table -->` and `<!-- end -->`.
