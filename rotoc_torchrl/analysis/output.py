@@ -116,7 +116,7 @@ def remove_outdated(folder: Path, written: Sequence[Path]) -> None:
 
     record = folder / ".written"
     with files.writing(record):
-        earlier = set(record.read_bytes().split(b"\n") if record.exists() else ())
+        earlier = set(record.read_bytes().splitlines() if record.exists() else ())
         names = {line.rpartition(b" ")[0] for line in earlier}
         for parent in {path.parent for path in written}:
             for path in set(parent.iterdir()) - set(written):
