@@ -321,11 +321,14 @@ def test_a_real_run_reports_without_torch_or_opengl(finished_run, tmp_path):
     ]
 
 
-def test_a_second_report_leaves_nothing_of_the_first_but_the_users_files(tmp_path, report):
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+def test_a_second_report_leaves_nothing_of_the_first_but_the_users_files(tmp_path, report, ending):
     fake_run(tmp_path / "runs" / "plain", {100: 300})
     fake_run(tmp_path / "runs" / "noisy", {100: 200}, setting="noise")
     report()
     out, fresh = tmp_path / "out", tmp_path / "fresh"
+    record = out / ".written"  # git may have changed its line endings
+    record.write_bytes(record.read_bytes().replace(b"\n", ending))
     (out / "tables" / "drops.tex").write_text("edited for a paper")
     (out / "figures" / "curves-final.png").write_bytes(
         (out / "figures" / "curves.png").read_bytes()
