@@ -99,11 +99,12 @@ class PlainSAC(WithTargets):
     """A subclass adds its own loss in `auxiliary_step`."""
 
     n_step = 1
+    encoder_type = Encoder
 
     def __init__(self, action_dim: int = 1, image_size: int = 84, width: int = 1024) -> None:
         super().__init__()
         self.action_dim = action_dim
-        self.encoder = Encoder(image_size)
+        self.encoder = self.encoder_type(image_size)
         self.actor = mlp(50, width, width, 2 * action_dim)
         self.critics = nn.ModuleList(mlp(50 + action_dim, width, width, 1) for _ in range(2))
         self.log_alpha = nn.Parameter(torch.tensor(math.log(0.1)))
@@ -122,9 +123,8 @@ class PlainSAC(WithTargets):
         loc, raw = self.actor(self.actor_input(pixels)).chunk(2, -1)
         normal = Normal(loc, (-10 + 6 * (raw.tanh() + 1)).exp())
         sample = normal.rsample()
-        action = sample.tanh()
-        log_prob = normal.log_prob(sample) - (1 - action**2 + 1e-6).log()
-        return action, log_prob.sum(-1, keepdim=True)
+        log_prob = normal.log_prob(sample) + 2 * sample.cosh().log()  # 1 - tanh² = 1 / cosh²
+        return sample.tanh(), log_prob.sum(-1, keepdim=True)
 
     def critic_loss(self, first: Batch) -> Tensor:
         with torch.no_grad():

@@ -27,9 +27,9 @@ from benchmarks.plain import (
 class PlainMultistep(PlainROTOC):
     n_step = 3
 
-    def __init__(self, image_size: int = 84, width: int = 1024) -> None:
-        super().__init__(1, image_size, width)
-        self.reward_head = mlp(51, width, 1)
+    def __init__(self, action_dim: int = 1, image_size: int = 84, width: int = 1024) -> None:
+        super().__init__(action_dim, image_size, width)
+        self.reward_head = mlp(50 + action_dim, width, 1)
         self.aux_optimizer.add_param_group({"params": self.reward_head.parameters()})
 
     def auxiliary_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
@@ -47,7 +47,8 @@ class PlainMultistep(PlainROTOC):
             kl = kl_divergence(gaussian(following[:, lag:]), predicted).sum(-1)
             error = (self.reward_head(inputs) - reward[:, lag:]) ** 2
             loss += (((terms + error)[..., 0] + 0.1 * kl) / horizons[lag:]).mean(0).sum() / 3
-            latent = predicted.rsample()[:, :-1]
+            if lag < 2:
+                latent = predicted.rsample()[:, :-1]
         step(self.aux_optimizer, loss)
         return {"aux": loss}
 
@@ -55,6 +56,45 @@ class PlainMultistep(PlainROTOC):
 def softplus_gaussian(outputs: Tensor) -> Normal:
     loc, raw = outputs.chunk(2, -1)
     return Normal(loc, F.softplus(raw) + 0.1)
+
+
+class MotionEncoder(Encoder):
+    def convolve(self, pixels: Tensor) -> Tensor:
+        x1, x2, x3 = pixels.float().chunk(3, -3)
+        return super().convolve(torch.cat([2 * (x1 - x2), 2 * (x2 - x3), x3 / 4], -3))
+
+
+class PlainGrouped(PlainSAC):
+    """The update alone. The groups are the replay's work."""
+
+    n_step = 2
+    encoder_type = MotionEncoder
+
+    def __init__(self, action_dim: int = 1, image_size: int = 84, width: int = 1024) -> None:
+        super().__init__(action_dim, image_size, width)
+        self.stochastic = mlp(50, width, 100)
+        self.transition = mlp(50 + action_dim, width, width, 100)
+        self.projection = mlp(50 + action_dim, 50)
+        self.prediction = mlp(50, width, 50)
+        self.reward_head = mlp(50 + action_dim, width, 1)
+        self.score = nn.Parameter(torch.rand(50, 50))
+        self.track(stochastic=0.05, prediction=0.05)
+        heads = (self.transition, self.projection, self.prediction, self.reward_head, self.score)
+        self.aux_optimizer = adam(1e-4, self.encoder, self.stochastic, *heads)
+
+    def auxiliary_step(self, batch: Batch, index: int) -> dict[str, Tensor]:
+        latent = softplus_gaussian(self.stochastic(self.encoder(batch["pixels"]))).rsample()
+        next_features = self.targets.encoder(batch["next_pixels"])
+        following = softplus_gaussian(self.targets.stochastic(next_features))
+        inputs = torch.cat([latent, batch["action"]], -1)
+        queries = self.prediction(self.projection(inputs))
+        terms = infonce(queries, self.score, self.targets.prediction(following.rsample()))
+        kl = kl_divergence(following, softplus_gaussian(self.transition(inputs))).sum(-1)
+        error = F.mse_loss(self.reward_head(inputs), batch["reward"])
+        loss = terms.mean() + 0.01 * kl.mean() + error
+        step(self.aux_optimizer, loss)
+        batch["reward"] = batch["reward"] + 0.001 * terms.detach()
+        return {"aux": loss}
 
 
 class PlainDB(PlainSAC):
@@ -216,6 +256,7 @@ PLAIN = {
     "rotoc": PlainROTOC,
     **{f"rotoc_no_{x}": partial(PlainROTOC, without=x) for x in ("reward", "kl", "infonce")},
     "rotoc_multistep": PlainMultistep,
+    "rotoc_grouped": PlainGrouped,
     "sac": PlainSAC,
     "db": PlainDB,
     "rpc": PlainRPC,

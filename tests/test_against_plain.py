@@ -1,4 +1,4 @@
-"""Given the same weights, batch and noise, ROTOC's update has the plain losses and gradients."""
+"""Given the same weights, batch and noise, each ROTOC update has the plain losses and gradients."""
 
 from collections import Counter
 
@@ -6,7 +6,6 @@ import pytest
 import torch
 from tensordict import TensorDict
 
-from benchmarks import plain
 from benchmarks.plain_baselines import PLAIN
 from rotoc_torchrl.agents import Adam
 from rotoc_torchrl.training.cost import random_chunks
@@ -39,6 +38,8 @@ def paired_tensors(agent, reference):
         (loss.projection_head.parameters(), reference.projection, same),
         (agent.sac.actor.parameters(), reference.actor, same),
     ]
+    if loss.reward_weight:
+        groups.append((loss.reward_head.parameters(), reference.reward_head, same))
     for k in range(2):
         groups.append(
             (leaves(sac.qvalue_network_params), reference.critics[k], lambda t, k=k: t[k])
@@ -56,16 +57,20 @@ def paired_tensors(agent, reference):
     return pairs
 
 
-@pytest.mark.parametrize("length", [1, 2, 3])
-def test_losses_gradients_and_targets(length, monkeypatch):
+@pytest.mark.parametrize(
+    ("algorithm", "length"),
+    [("rotoc", 1), ("rotoc", 2), ("rotoc", 3), ("rotoc_grouped", 2), ("rotoc_multistep", 3)],
+)
+def test_losses_gradients_and_targets(algorithm, length, monkeypatch):
     agent = make_agent(
+        f"algorithm={algorithm}",
         "image_size=20",
         "agent.hidden_dim=16",
         "agent.shift=0",
         f"chunk_length={length}",
         action_dim=2,
     )
-    reference = plain.PlainROTOC(action_dim=2, image_size=20, width=16)
+    reference = PLAIN[algorithm](action_dim=2, image_size=20, width=16)
     pairs = paired_tensors(agent, reference)
     assert len(pairs) == len(list(reference.parameters()))
     for ours, _, _ in pairs:
@@ -105,7 +110,7 @@ def test_losses_gradients_and_targets(length, monkeypatch):
     expected = reference.update(batch, 0, pad=0)
 
     losses = {name: metrics[f"loss_{name}"] for name in ("critic", "actor", "alpha")}
-    losses["aux"] = metrics["loss_infonce"] + metrics["loss_kl"]
+    losses["aux"] = metrics["loss_infonce"] + metrics["loss_kl"] + metrics.get("loss_reward", 0)
     torch.testing.assert_close(losses, expected, rtol=1e-4, atol=1e-5)
     for our_step, plain_step in zip(steps[:4], steps[4:], strict=True):
         for ours, theirs, convert in pairs:
