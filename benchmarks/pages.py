@@ -37,6 +37,11 @@ REPORTS = {
         "trials/sac-*-motion",
     ],
     "grouped_noise": ["trials/rotoc_grouped-*-noise-quick-seed101*"],
+    "no_motion": [
+        "results/rotoc_grouped-*-noise-quick-*",
+        "results/rotoc_grouped-*-video-quick-seed0",
+        "trials/rotoc_grouped-*-seed[012]-no_motion",
+    ],
     "td3": ["results/td3/*.csv"],
 }
 # A page holds a table between `<!-- report/table -->` and `<!-- end -->`.
