@@ -1,4 +1,4 @@
-"""Given the same weights, batch and noise, each ROTOC update has the plain losses and gradients."""
+"""On equal weights, batch and noise, ROTOC and its extensions match plain losses and gradients."""
 
 from collections import Counter
 
