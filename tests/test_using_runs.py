@@ -10,10 +10,12 @@ from PIL import Image
 from rotoc_torchrl import evaluate, load_policy, make_env
 from rotoc_torchrl.envs import backgrounds
 from rotoc_torchrl.envs.clips import find_clips
+from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.training.compose import compose_config
 from rotoc_torchrl.training.folder import RunFolder
 from rotoc_torchrl.training.loading import env_options
 from rotoc_torchrl.training.migration import FORMAT_VERSION
+from rotoc_torchrl.training.process import torch_threads
 from tests.helpers import ROOT, SMOKE, TOY, finish, refusal, rotoc, rows, smoke_run, start
 
 SMALL = {"image_size": 24, "episode_steps": 80, "shadows": False}
@@ -31,6 +33,24 @@ def test_eval_agrees_with_evaluate_and_with_a_plain_rollout(finished_run, capsys
     assert result["mean"] == pytest.approx(sum(result["returns"]) / 3)
     rollout = make_env(seed=4, **SMALL).rollout(1000, policy)
     assert rollout["next", "reward"].sum().item() == pytest.approx(result["returns"][0])
+
+
+def test_a_score_does_not_depend_on_the_callers_threads():
+    # Each thread sums its own part, so the count changes the last digits.
+    weights = torch.randn(1_000_000, generator=torch.Generator().manual_seed(0))
+
+    def policy(state):
+        return state.set("action", (weights * state["pixels"].float().mean()).sum().sin()[None])
+
+    def returns_under(callers, **options):
+        with torch_threads(callers):
+            returns = evaluate(policy, episodes=1, **SMALL, **options)
+            assert torch.get_num_threads() == callers
+        return returns
+
+    assert returns_under(1) == returns_under(3) != returns_under(1, threads=3)
+    with pytest.raises(RotocError, match="threads must be at least 1"):
+        evaluate(policy, threads=0)
 
 
 def test_null_leaves_a_key_of_eval_unset(finished_run, capsys):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-import torch
 from pydantic import PositiveInt, field_validator
 
 from rotoc_torchrl.analysis.probes import ProbeOptions, intrinsic_reward
@@ -139,10 +138,9 @@ class Study:
             print(f"Wrote {out}.")
 
     def _estimate(self, todo: Sequence[RunConfig]) -> str:
-        jobs, threads = sweep.parallel_jobs(todo, self.launcher), torch.get_num_threads()
-        torch.set_num_threads(max(1, joblib.cpu_count() // jobs))
-        hours = cost.total_seconds(todo) / jobs / 3600
-        torch.set_num_threads(threads)
+        jobs = sweep.parallel_jobs(todo, self.launcher)
+        with process.torch_threads(max(1, joblib.cpu_count() // jobs)):
+            hours = cost.total_seconds(todo) / jobs / 3600
         parent = Path(self.options.runs).expanduser().resolve()
         free = shutil.disk_usage(next(p for p in (parent, *parent.parents) if p.exists())).free
         duration = f"{hours:,.1f} h" if hours >= 1 else f"{60 * hours:.1f} min"

@@ -13,7 +13,7 @@ from rotoc_torchrl.envs.clips import Source
 from rotoc_torchrl.errors import RotocError
 from rotoc_torchrl.seeding import derive_seed
 from rotoc_torchrl.training.config import OWN_SIMULATOR, RunConfig, evaluation_clips
-from rotoc_torchrl.training.process import private_generators
+from rotoc_torchrl.training.process import private_generators, torch_threads
 
 Policy = Callable[[TensorDictBase], TensorDictBase]
 
@@ -27,6 +27,7 @@ def evaluate(
     seed: int = 0,
     videos: Source | None = None,
     eval_videos: Source | None = None,
+    threads: int = 1,
     **env_options: Any,
 ) -> list[float]:
     """The return of each of `episodes` episodes, for any TorchRL policy.
@@ -38,16 +39,18 @@ def evaluate(
         task: defaults to the run's for a policy from `load_policy`, or else to cartpole swingup.
         videos: the clips of the video setting. As in a run, `"davis"` scores on `"davis_val"`.
         eval_videos: the clips to score on instead, taken as they are named.
+        threads: torch's CPU threads. More may speed up a large policy, and change its rounding.
         env_options: further arguments of `make_env`, such as `image_size`. For a policy from
             `load_policy`, they default to those of its run.
     """
-    if episodes < 1:
-        raise RotocError(f"episodes must be at least 1, got {episodes}")
+    for name, count in (("episodes", episodes), ("threads", threads)):
+        if count < 1:
+            raise RotocError(f"{name} must be at least 1, got {count}")
     options = getattr(policy, "env_options", {}).get(setting, {}) | env_options
     clips = evaluation_clips(videos, eval_videos)
     env = make_env(task or _own_task(policy), setting, clips, seed, **options)
     try:
-        return run_episodes(env, policy, episodes, seed)
+        return run_episodes(env, policy, episodes, seed, threads=threads)
     finally:
         env.close()
 
@@ -82,8 +85,10 @@ def run_episodes(
     episodes: int,
     seed: int,
     on_frame: Callable[[Tensor], object] = lambda frame: None,
+    *,
+    threads: int = 1,
 ) -> list[float]:
-    """Returns that depend on the policy and `seed` alone. `on_frame` sees each frame."""
+    """Returns that depend on the arguments alone. `on_frame` sees each frame."""
     parameters: Iterator[Tensor] = getattr(policy, "parameters", lambda: iter(()))()
     device = next(parameters, torch.empty(0)).device
     returns = []
@@ -91,6 +96,8 @@ def run_episodes(
         torch.no_grad(),
         set_exploration_type(ExplorationType.DETERMINISTIC),
         private_generators(seed, device),
+        # The thread count changes the rounding, which an episode amplifies.
+        torch_threads(threads),
     ):
         env.restart(seed)
         for _ in range(episodes):

@@ -1,4 +1,4 @@
-"""State of the whole process: its memory, the global generators and stop signals."""
+"""State of the whole process: its memory, threads, global generators and stop signals."""
 
 import ctypes
 import platform
@@ -41,6 +41,17 @@ def free_memory() -> int:
             if limit.exists() and (text := limit.read_text().strip()).isdigit():
                 free = min(free, int(text) - psutil.Process().memory_info().rss)
     return free
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Run torch on `count` threads for a while."""
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
 
 
 def seed_generators(seed: int, device: torch.device) -> None:

@@ -83,8 +83,7 @@ def _build(
     # Both change the rounding, so a resumed run keeps those that it began with.
     threads = config.threads or recorded.get("threads") or torch.get_num_threads()
     precision = recorded.get("precision") or building.pick_precision(config.precision, device)
-    stack.callback(torch.set_num_threads, torch.get_num_threads())
-    torch.set_num_threads(threads)
+    stack.enter_context(process.torch_threads(threads))
 
     replay = building.build_replay(config, device)
     env = stack.enter_context(closing(building.build_env(config, device)))
