@@ -30,7 +30,7 @@ snapshot_every: 20000
 logger: null
 progress: false
 device: auto
-threads: 1
+threads: 2
 precision: auto
 compile: true
 cuda_graphs: false
