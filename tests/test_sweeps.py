@@ -120,6 +120,11 @@ def test_ctrl_c_saves_the_running_runs_and_starts_no_more(tmp_path):
     assert not (tmp_path / "2").exists()
 
 
+def test_the_process_that_waits_for_a_run_holds_no_torch():
+    code = "import sys, rotoc_torchrl.training.jobs; assert 'torch' not in sys.modules"
+    finish(start("-c", code))
+
+
 def test_concurrent_runs_take_different_gpus(tmp_path):
     job, config = LocalJob(tmp_path, slots=4, gpus=2, threads=1), compose_config()
     with ExitStack() as stack:

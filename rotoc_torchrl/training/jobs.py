@@ -9,15 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import torch
 from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from rotoc_torchrl.errors import RotocError
-from rotoc_torchrl.training import files, process
+from rotoc_torchrl.training import files
 from rotoc_torchrl.training.config import RunConfig
-from rotoc_torchrl.training.run import train
+
+# Importing these once, in the server that forks the runs, saves each run several seconds.
+PRELOADED = [__name__, "rotoc_torchrl.training.run", "joblib", "matplotlib.figure", "torch._dynamo"]
 
 
 class Job:
@@ -64,8 +65,7 @@ class LocalJob(Job):
         if self.stop_file.exists():
             return "stopped"
         context = multiprocessing.get_context("forkserver")
-        # Importing once, in the server, saves each run several seconds.
-        context.set_forkserver_preload([__name__, "joblib", "matplotlib.figure", "torch._dynamo"])
+        context.set_forkserver_preload(PRELOADED)
         with self._device(config) as device:
             config = config.replace(device=device, progress=config.progress and self.slots == 1)
             child = context.Process(target=_train, args=(config, self.threads, outcome))
@@ -94,6 +94,12 @@ class LocalJob(Job):
 
 
 def _train(config: RunConfig, threads: int | None, outcome: Path) -> None:
+    # Imported late: joblib's workers only wait for runs, and torch would cost each one's memory.
+    import torch
+
+    from rotoc_torchrl.training import process
+    from rotoc_torchrl.training.run import train
+
     process.tune_allocator()
     if threads is not None:
         torch.set_num_threads(threads)
