@@ -4,9 +4,11 @@ import runpy
 import sys
 
 import pytest
+import torch
 
 from rotoc_torchrl.analysis.study import Study
-from tests.helpers import ROOT, SMOKE, finish, rotoc, rows, start
+from rotoc_torchrl.training import cost
+from tests.helpers import ROOT, SMOKE, TOY, finish, rotoc, rows, start
 
 RECIPES = ROOT / "recipes"
 
@@ -55,9 +57,17 @@ def test_the_papers_recipes_share_their_runs(cook, clips, tmp_path):
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(cook, capsys, tmp_path):
     with pytest.raises(SystemExit, match="0"):
-        cook("ablations", "preset=smoke", "dry_run=true")
+        cook("ablations", "preset=smoke", "threads=1", "dry_run=true")
     assert "Runs needed: 225" in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
+
+
+def test_a_plan_times_updates_on_the_threads_of_the_runs(cook, monkeypatch):
+    used = set()
+    monkeypatch.setattr(cost, "update_seconds", lambda _: used.add(torch.get_num_threads()) or 1)
+    with pytest.raises(SystemExit, match="0"):
+        cook("ablations", *SMOKE, "seeds=1", "tasks=cartpole_swingup", "threads=3", "dry_run=true")
+    assert used == {3}
 
 
 @pytest.mark.parametrize(
@@ -119,16 +129,9 @@ def test_a_new_algorithm_gets_sweeps_resume_and_reports(tmp_path):
     def rotoc(*words):
         return finish(start(RECIPES / "new_algorithm.py", *words, cwd=tmp_path))
 
-    rotoc(
-        "train",
-        "-m",
-        *SMOKE,
-        "algorithm=inverse",
-        "seed=0,1",
-        "steps=200",
-        "hydra.launcher.n_jobs=1",
-    )
-    assert "from step 200" in rotoc("train", *SMOKE, "algorithm=inverse")
+    train = ("train", *SMOKE, *TOY, "algorithm=inverse")
+    rotoc(*train, "-m", "seed=0,1", "steps=200", "hydra.launcher.n_jobs=1")
+    assert "from step 200" in rotoc(*train)
     rotoc("report", "runs")
     scores = rows(tmp_path / "report" / "scores.csv")
     assert [(row["algorithm"], row["seeds"]) for row in scores] == [

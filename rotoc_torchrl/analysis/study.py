@@ -139,8 +139,7 @@ class Study:
 
     def _estimate(self, todo: Sequence[RunConfig]) -> str:
         jobs = sweep.parallel_jobs(todo, self.launcher)
-        with process.torch_threads(max(1, joblib.cpu_count() // jobs)):
-            hours = cost.total_seconds(todo) / jobs / 3600
+        hours = cost.total_seconds(todo, max(1, joblib.cpu_count() // jobs)) / jobs / 3600
         parent = Path(self.options.runs).expanduser().resolve()
         free = shutil.disk_usage(next(p for p in (parent, *parent.parents) if p.exists())).free
         duration = f"{hours:,.1f} h" if hours >= 1 else f"{60 * hours:.1f} min"

@@ -7,7 +7,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from rotoc_torchrl.agents import Context
-from rotoc_torchrl.training import building
+from rotoc_torchrl.training import building, process
 from rotoc_torchrl.training.config import RunConfig
 
 # Rough constants, from two cores of an AMD EPYC with software rendering.
@@ -32,14 +32,19 @@ def disk_bytes(config: RunConfig) -> int:
     return replay_bytes(config) + STATE_BYTES[config.preset] * (2 + snapshots) // 2
 
 
-def total_seconds(configs: Sequence[RunConfig]) -> float:
-    """The time of all the runs from their start, with each kind of update timed on this machine."""
+def total_seconds(configs: Sequence[RunConfig], threads: int) -> float:
+    """The time of all the runs from their start, with each kind of update timed on this machine.
+
+    Args:
+        threads: those of a run that does not set its own.
+    """
     per_sample: dict[str, float] = {}
     total = 0.0
     for config in configs:
         samples = config.batch_size * config.chunk_length
         if config.algorithm not in per_sample:
-            per_sample[config.algorithm] = update_seconds(config) / samples
+            with process.torch_threads(config.threads or threads):
+                per_sample[config.algorithm] = update_seconds(config) / samples
         updates = (
             max(0, config.steps - config.warmup_steps) / config.action_repeat / config.update_every
         )
