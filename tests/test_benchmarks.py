@@ -1,6 +1,7 @@
 """The benchmarks' own arithmetic. No test here depends on a time."""
 
 import pytest
+from matplotlib.figure import Figure
 
 from benchmarks import pages, runs, speed, timing, workloads
 from rotoc_torchrl.training.cost import random_chunks
@@ -26,7 +27,8 @@ def test_settings_that_would_skew_a_ratio_are_refused():
         speed.Table(["batch_size=8"])
 
 
-def test_the_docs_tables_are_those_of_the_stored_curves(tmp_path):
+def test_the_docs_tables_are_those_of_the_stored_curves(tmp_path, monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)  # Slow, and no part of a table.
     pages.write_reports(tmp_path)
     texts = [page.read_text("utf-8") for page in pages.PAGES]
     assert any(pages.SLOT.search(text) for text in texts)

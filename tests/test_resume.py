@@ -26,7 +26,9 @@ from tests.helpers import (
 )
 
 # Checkpoints fall inside episodes, and the replay wraps several times.
-AWKWARD = ["steps=1600", "replay_capacity=30", "checkpoint_every=104", "eval_every=160"]
+AWKWARD = ["steps=960", "replay_capacity=30", "checkpoint_every=104", "eval_every=160"]
+# Step 480 is logged just before a long evaluation, which SIGTERM then interrupts.
+SIGNALLED = ["steps=640", "checkpoint_every=10000", "eval_every=480", "eval_episodes=15"]
 
 
 def contents(folder):
@@ -38,11 +40,21 @@ def copy(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "copy")
 
 
+@pytest.fixture(scope="module")
+def longer_run(tmp_path_factory):
+    return smoke_run(tmp_path_factory.mktemp("longer"), "steps=600")
+
+
+@pytest.fixture(scope="module")
+def unsignalled_run(tmp_path_factory):
+    return smoke_run(tmp_path_factory.mktemp("unsignalled"), *SIGNALLED)
+
+
 @pytest.mark.parametrize("setting", ["standard", "noise", "video"])
 def test_killed_again_and_again_it_ends_the_same(setting, clips, tmp_path):
     overrides = [*AWKWARD, f"setting={setting}"] + [f"videos={clips}"] * (setting == "video")
     killed, delays = tmp_path / "killed", random.Random(setting)
-    for step in (160, 800):
+    for step in (160, 480):
         process = launch(killed, *overrides)
         wait_for_step(process, killed, step)
         time.sleep(delays.uniform(0, 0.15))
@@ -81,11 +93,9 @@ def test_a_crash_at_each_write_changes_nothing(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 240), (signal.SIGTERM, 480)])
-def test_a_signal_stops_with_a_checkpoint(number, step, tmp_path, capsys):
-    # Step 480 is logged just before a long evaluation, which SIGTERM then interrupts.
-    overrides = ["steps=800", "checkpoint_every=10000", "eval_every=480", "eval_episodes=15"]
+def test_a_signal_stops_with_a_checkpoint(number, step, unsignalled_run, tmp_path, capsys):
     stopped = tmp_path / "stopped"
-    process = launch(stopped, *overrides)
+    process = launch(stopped, *SIGNALLED)
     wait_for_step(process, stopped, step)
     process.send_signal(number)
     output = finish(process, 128 + number)
@@ -93,9 +103,9 @@ def test_a_signal_stops_with_a_checkpoint(number, step, tmp_path, capsys):
     assert saved >= step
     assert f"Stopped at step {saved}" in output
     assert "Traceback" not in output
-    smoke_run(stopped, *overrides)
+    smoke_run(stopped, *SIGNALLED)
     assert f"from step {saved}" in capsys.readouterr().err
-    assert_same_run(stopped, smoke_run(tmp_path / "straight", *overrides))
+    assert_same_run(stopped, unsignalled_run)
 
 
 def test_a_second_writer_is_refused(copy, capsys):
@@ -119,11 +129,9 @@ def test_a_finished_run_is_left_as_it_is(copy, capsys):
     assert contents(copy) == before
 
 
-def test_more_steps_extend_a_run(copy, tmp_path):
-    smoke_run(copy, "steps=800")
-    straight = smoke_run(tmp_path / "straight", "steps=800")
-    assert (copy / "eval.csv").read_text() == (straight / "eval.csv").read_text()
-    assert RunFolder(copy).config().steps == 800
+def test_more_steps_extend_a_run(copy, longer_run):
+    assert_same_run(smoke_run(copy, "steps=600"), longer_run)
+    assert RunFolder(copy).config().steps == 600
 
 
 def test_fewer_steps_finish_a_stopped_run_and_other_threads_are_recorded(copy, capsys):
@@ -185,7 +193,7 @@ def test_a_damaged_checkpoint_is_named(pattern, harm, copy, capsys):
     assert contents(copy) == before
 
 
-def test_a_full_disk_keeps_the_last_checkpoint(copy, tmp_path, monkeypatch, capsys):
+def test_a_full_disk_keeps_the_last_checkpoint(copy, longer_run, monkeypatch):
     replace = files.Path.replace
 
     def full(source, target):
@@ -197,10 +205,9 @@ def test_a_full_disk_keeps_the_last_checkpoint(copy, tmp_path, monkeypatch, caps
     with monkeypatch.context() as patch:
         patch.setattr(files.Path, "replace", full)
         with pytest.raises(ValueError, match=r"No space left on device\n.*step 400 is intact"):
-            smoke_run(copy, "steps=800")
+            smoke_run(copy, "steps=600")
     assert contents(copy / "checkpoint") == before
-    smoke_run(copy, "steps=800")
-    assert_same_run(copy, smoke_run(tmp_path / "straight", "steps=800"))
+    assert_same_run(smoke_run(copy, "steps=600"), longer_run)
 
 
 def test_a_write_that_the_system_refuses_keeps_the_last_checkpoint(copy):

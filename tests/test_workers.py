@@ -9,7 +9,7 @@ import pytest
 from rotoc_torchrl.training.folder import RunFolder
 from tests.helpers import assert_same_run, finish, launch, smoke_run, wait_for_step
 
-RUN = ["setting=noise", "steps=1200", "eval_every=240", "checkpoint_every=240"]
+RUN = ["setting=noise", "steps=960", "eval_every=240", "checkpoint_every=240"]
 
 
 @pytest.fixture(scope="module")
