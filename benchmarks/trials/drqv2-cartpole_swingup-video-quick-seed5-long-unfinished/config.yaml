@@ -1,0 +1,60 @@
+algorithm: drqv2
+task: cartpole_swingup
+setting: video
+preset: quick
+seed: 5
+steps: 500000
+warmup_steps: 4000
+update_every: 1
+batch_size: 64
+group_size: 1
+chunk_length: 3
+replay_capacity: 1000000
+action_repeat: 8
+episode_steps: 1000
+image_size: 48
+supersample: 2
+frame_stack: 3
+shadows: false
+simulator: rotoc_torchrl.envs.ControlEnv
+videos: clips
+eval_videos: null
+video_pool: 1000
+video_redraw: false
+eval_every: 50000
+eval_episodes: 10
+eval_workers: 0
+log_every: 1000
+checkpoint_every: 50000
+snapshot_every: 20000
+logger: null
+progress: false
+device: auto
+threads: 1
+precision: auto
+compile: true
+cuda_graphs: false
+run_dir: runs/drqv2-cartpole_swingup-video-quick-seed5-long
+agent:
+  _target_: rotoc_torchrl.agents.drqv2.DrQV2Agent
+  strides:
+  - 2
+  - 2
+  - 2
+  - 1
+  channels: 32
+  centre_input: true
+  motion_input: false
+  conv_init: orthogonal
+  feature_dim: 50
+  hidden_dim: 256
+  shift: 1
+  discount: 0.95
+  n_step: 3
+  critic_lr: 0.001
+  actor_lr: 0.0001
+  critic_tau: 0.05
+  noise_start: 1.0
+  noise_end: 0.1
+  noise_decisions: 5000
+  noise_clip: 0.3
