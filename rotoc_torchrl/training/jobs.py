@@ -18,7 +18,7 @@ from rotoc_torchrl.training import files
 from rotoc_torchrl.training.config import RunConfig
 
 # Importing these once, in the server that forks the runs, saves each run several seconds.
-PRELOADED = [__name__, "rotoc_torchrl.training.run", "joblib", "matplotlib.figure", "torch._dynamo"]
+PRELOADED = ["rotoc_torchrl.training.run", "joblib", "matplotlib.figure", "torch._dynamo"]
 
 
 class Job:
@@ -56,6 +56,8 @@ class LocalJob(Job):
         self.slots, self.gpus, self.threads = slots, gpus, threads
         self.stop_file = folder / "stop"
         self.launcher_pid = os.getpid()
+        # Each run imports the launching script again, and so whatever it takes from this package.
+        self.imported = [name for name in list(sys.modules) if name.startswith("rotoc_torchrl.")]
 
     def run(self, config: RunConfig, outcome: Path) -> str:
         if os.getpid() != self.launcher_pid:
@@ -65,7 +67,7 @@ class LocalJob(Job):
         if self.stop_file.exists():
             return "stopped"
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(PRELOADED)
+        context.set_forkserver_preload([*PRELOADED, *self.imported])
         with self._device(config) as device:
             config = config.replace(device=device, progress=config.progress and self.slots == 1)
             child = context.Process(target=_train, args=(config, self.threads, outcome))
