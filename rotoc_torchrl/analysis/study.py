@@ -9,7 +9,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import joblib
 from pydantic import PositiveInt, field_validator
 
 from rotoc_torchrl.analysis.probes import ProbeOptions, intrinsic_reward
@@ -139,7 +138,7 @@ class Study:
 
     def _estimate(self, todo: Sequence[RunConfig]) -> str:
         jobs = sweep.parallel_jobs(todo, self.launcher)
-        hours = cost.total_seconds(todo, max(1, joblib.cpu_count() // jobs)) / jobs / 3600
+        hours = cost.total_seconds(todo, sweep.thread_share(jobs)) / jobs / 3600
         parent = Path(self.options.runs).expanduser().resolve()
         free = shutil.disk_usage(next(p for p in (parent, *parent.parents) if p.exists())).free
         duration = f"{hours:,.1f} h" if hours >= 1 else f"{60 * hours:.1f} min"

@@ -112,6 +112,11 @@ def parallel_jobs(configs: Sequence[RunConfig], launcher: Sequence[str]) -> int:
     return max(1, min(len(configs), cores, fitting))
 
 
+def thread_share(jobs: int) -> int:
+    """The threads of a run that sets none, when `jobs` runs share this machine."""
+    return max(1, joblib.cpu_count() // jobs)
+
+
 def launch(configs: Sequence[RunConfig], launcher: Sequence[str] = ()) -> None:
     """Finish every run. One that fails leaves the others going, and is named at the end."""
     todo = pending(configs)
@@ -136,7 +141,7 @@ def launch(configs: Sequence[RunConfig], launcher: Sequence[str] = ()) -> None:
     else:
         if kind == "joblib":
             defaults += [f"{JOBS_KEY}={slots}", "hydra.launcher.batch_size=1"]
-        job = LocalJob(folder, slots, _gpus(todo), threads=max(1, joblib.cpu_count() // slots))
+        job = LocalJob(folder, slots, _gpus(todo), threads=thread_share(slots))
         with process.deferred_signals(on_signal=job.stop_file.touch) as stop:
             outcomes = _run_launcher(job, todo, [*defaults, *launcher])
         stop.check()
