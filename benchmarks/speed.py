@@ -13,12 +13,14 @@ from functools import cached_property
 from multiprocessing import get_context
 from timeit import timeit
 from typing import get_args
+from unittest.mock import patch
 
 import torch
 
 from benchmarks import runs, timing, workloads
 from benchmarks.plain_baselines import PLAIN
 from rotoc_torchrl.errors import RotocError, plain_errors
+from rotoc_torchrl.huge_pages import use_huge_pages
 from rotoc_torchrl.tasks import Setting
 from rotoc_torchrl.training.building import pick_device, pick_precision
 from rotoc_torchrl.training.compose import compose_config
@@ -30,13 +32,16 @@ SETTINGS = get_args(Setting)
 ALGORITHMS = (*PLAIN, "plan2explore")
 # Any other key would change the work on our side alone.
 KEYS = ("device", "precision", "threads", "compile", "cuda_graphs", "eval_workers", "seed")
+# The parts of `rotoc train`, which get its huge pages.
+OURS = (workloads.update, workloads.draw, workloads.evaluation_episode)
 
 
-def apart(function, *arguments):
-    os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
-    context = get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.workloads", "torch._dynamo"])
-    with ProcessPoolExecutor(1, context) as pool:
+def apart(function, *arguments, huge_pages=False):
+    # Spawned, since a forked process would keep its server's choice of pages.
+    with patch.dict(os.environ), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
+        if huge_pages:
+            use_huge_pages()
         return pool.submit(function, *arguments).result()
 
 
@@ -64,11 +69,11 @@ class Table:
         self.precision = pick_precision(config.precision, self.device)
 
     def time(self, workload, *arguments) -> float:
-        return apart(_time, workload, self.device, *arguments)
+        return apart(_time, workload, self.device, *arguments, huge_pages=workload in OURS)
 
     @cached_property
     def peak(self) -> float:
-        return apart(timing.matmul_peak, self.device, self.precision)
+        return apart(timing.matmul_peak, self.device, self.precision, huge_pages=True)
 
     @cached_property
     def step_seconds(self) -> float:
@@ -106,7 +111,7 @@ class Table:
             pair = (workloads.draw, workloads.stock_draw)
             times = (self.time(each, rows, size) for each in pair)
             yield timed(f"a draw of {size} x {size} frames from {rows:,} rows", *times)
-        full, later = apart(workloads.replay_bytes, self.device)
+        full, later = apart(workloads.replay_bytes, self.device, huge_pages=True)
         stock = apart(workloads.stock_replay_bytes)
         for title, size in (("", full), (", after as many again", later)):
             sizes = (f"{size / 1e9:.2f} GB", f"{stock / 1e9:.2f} GB")

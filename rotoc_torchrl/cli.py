@@ -7,6 +7,7 @@ from importlib import import_module
 
 from rotoc_torchrl import __version__
 from rotoc_torchrl.errors import plain_errors
+from rotoc_torchrl.huge_pages import use_huge_pages
 
 COMMANDS = {
     "train": (
@@ -103,5 +104,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     if stray := [word for word in words if word.startswith("-")]:
         parser.error(f"unknown option {stray[0]}; settings are written key=value")
     os.environ.setdefault("RL_LOGGING_LEVEL", "WARNING")
+    use_huge_pages()
     with plain_errors():
         import_module(f"rotoc_torchrl.commands.{flags.command}").run(words, flags)

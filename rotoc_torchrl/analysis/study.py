@@ -14,6 +14,7 @@ from pydantic import PositiveInt, field_validator
 from rotoc_torchrl.analysis.probes import ProbeOptions, intrinsic_reward
 from rotoc_torchrl.analysis.report import write_report
 from rotoc_torchrl.errors import RotocError, plain_errors
+from rotoc_torchrl.huge_pages import use_huge_pages
 from rotoc_torchrl.schema import Schema
 from rotoc_torchrl.training import cost, process, sweep
 from rotoc_torchrl.training.compose import key_of
@@ -161,5 +162,6 @@ def recipe(description: str | None, **defaults: Any) -> Iterator[Study]:
         print(f"{description}\n\n{USAGE}")
         sys.exit(0)
     process.tune_allocator()
+    use_huge_pages()  # too late for this process, but its runs inherit it
     with plain_errors():
         yield Study(sys.argv[1:], **defaults)
