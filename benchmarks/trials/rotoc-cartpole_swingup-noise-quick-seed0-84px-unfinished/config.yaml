@@ -1,0 +1,74 @@
+algorithm: rotoc
+task: cartpole_swingup
+setting: noise
+preset: quick
+seed: 0
+steps: 200000
+warmup_steps: 4000
+update_every: 1
+batch_size: 64
+group_size: 1
+chunk_length: 2
+replay_capacity: 100000
+action_repeat: 8
+episode_steps: 1000
+image_size: 84
+supersample: 1
+frame_stack: 3
+shadows: false
+simulator: rotoc_torchrl.envs.ControlEnv
+videos: null
+eval_videos: null
+video_pool: 1000
+video_redraw: false
+eval_every: 25000
+eval_episodes: 10
+eval_workers: 0
+log_every: 1000
+checkpoint_every: 50000
+snapshot_every: 20000
+logger: null
+progress: false
+device: auto
+threads: 1
+precision: bfloat16
+compile: true
+cuda_graphs: false
+run_dir: runs/rotoc-cartpole_swingup-noise-quick-seed0-84px
+agent:
+  _target_: rotoc_torchrl.agents.rotoc.ROTOCAgent
+  strides:
+  - 2
+  - 2
+  - 2
+  - 2
+  channels: 32
+  centre_input: true
+  motion_input: false
+  conv_init: orthogonal
+  feature_dim: 50
+  hidden_dim: 256
+  shift: 4
+  discount: 0.95
+  n_step: 1
+  critic_lr: 0.001
+  critic_tau: 0.1
+  actor_lr: 0.002
+  actor_every: 1
+  log_std_bounds:
+  - -10.0
+  - 2.0
+  temperature: 0.1
+  temperature_lr: 0.001
+  encoder_tau: 0.05
+  target_every: 2
+  actor_input: shared
+  aux_lr: 0.001
+  aux_encoder_lr: 0.001
+  intrinsic_weight: 0.001
+  latent_dim: 50
+  horizon: 1
+  kl_weight: 0.1
+  infonce_weight: 1.0
+  reward_weight: 0.0
+  gaussian_head: layernorm_exp
