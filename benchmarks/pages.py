@@ -26,6 +26,7 @@ REPORTS = {
     "sac_choices": ["trials/sac-*-noise-quick-seed101*"],
     "softplus": ["trials/*-standard-*-softplus"],
     "full_noise": ["trials/*-full_noise"],
+    "large_frames": ["trials/*-seed0-84px"],
     "long": ["trials/*-long"],
     "held_out": ["results/held_out.csv"],
     "multistep": ["trials/rotoc-*-noise-quick-seed101", "trials/rotoc_multistep-*-seed101*"],

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rotoc_torchrl.training.evaluation import evaluate
     from rotoc_torchrl.training.loading import load_policy
 
-__version__ = "0.4.4"
+__version__ = "0.4.5"
 __all__ = [
     "ChunkSampler",
     "NoiseBackground",
