@@ -148,8 +148,12 @@ class Table:
 
 def timed(title: str, ours: float, baseline: float | None) -> Row:
     if baseline is None:
-        return title, f"{1e3 * ours:.4g} ms", "", ""
-    return title, f"{1e3 * ours:.4g} ms", f"{1e3 * baseline:.4g} ms", f"{baseline / ours:.1f}x"
+        return title, milliseconds(ours), "", ""
+    return title, milliseconds(ours), milliseconds(baseline), f"{baseline / ours:.1f}x"
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:,.0f} ms" if seconds >= 1 else f"{1e3 * seconds:.4g} ms"
 
 
 def outcome(seconds: float, curve: dict[int, float]) -> str:
